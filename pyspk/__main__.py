@@ -1,0 +1,3 @@
+from pyspk.cli.main import main
+
+main()

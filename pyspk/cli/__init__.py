@@ -1,0 +1,1 @@
+"""The pyspk command. Commands import their library function late, so that each starts quickly."""

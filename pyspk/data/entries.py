@@ -1,0 +1,108 @@
+"""The files and programs that the values of wav.scp, feats.scp and vad.scp point to."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from pyspk.data.audio import plain_file
+from pyspk.data.datadir import DataDir
+from pyspk.kaldi.streams import split_offset
+from pyspk.kaldi.tables import split_range
+from pyspk.util.errors import UserError
+from pyspk.util.files import digest, stat_digest
+
+SCRIPT_TABLES = ("wav.scp", "feats.scp", "vad.scp")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_PROGRAM = re.compile(r"(?:^|[|;]|&&)\s*([\w./+-]+)(?=[\s|]|$)")
+_SHELL_WORDS = {"cd", ".", "source", "export", "exec", "exit", "set", "if", "then", "else", "fi", "for", "do", "done"}
+
+
+def archive_of(entry: str) -> str:
+    """The file of `file:offset[range]`."""
+    return split_offset(split_range(entry)[0])[0]
+
+
+def _command_words(command: str) -> Iterator[str]:
+    """Words that may be files, inside quotes too, as in the options of wav-reverberate."""
+    yield from re.split(r"""[\s|'"=,<;]+""", command)
+    yield from (single or double for single, double in _QUOTED.findall(command))
+
+
+def files_of(entry: str) -> list[str]:
+    """The file that an entry reads or, for a command, its words that look like paths."""
+    if (name := plain_file(entry)) is not None:
+        return [archive_of(name)]
+    return [word for word in _command_words(entry) if ("/" in word or "." in word) and not word.startswith("/dev/")]
+
+
+def _programs(command: str) -> Iterator[str]:
+    yield from _PROGRAM.findall(_QUOTED.sub("''", command))
+    for single, double in _QUOTED.findall(command):
+        if (inner := single or double).rstrip().endswith("|"):
+            yield from _programs(inner)
+
+
+def check_programs(data: DataDir, root: Path) -> None:
+    """Refuse a wav.scp that calls a program that is not installed."""
+    installed = cache(lambda name: name in _SHELL_WORDS or shutil.which(str(root / name) if "/" in name else name))
+    for key, entry in data.tables.get("wav.scp", {}).items():
+        if plain_file(entry) is None and not entry.startswith("cd "):
+            for program in _programs(entry):
+                if not installed(program):
+                    raise UserError(
+                        f"{data.path / 'wav.scp'}: '{key}' calls the program '{program}', which is not on PATH. "
+                        "Install it, or convert the audio and list the files."
+                    )
+
+
+def _missing_relative(data: DataDir, table: str, name: str, root: Path) -> UserError:
+    found = next((folder for folder in (here := data.path.resolve(), *here.parents) if (folder / name).exists()), None)
+    remedy = (
+        f"Its paths are relative to {found}: run from there, or pass --path-root {shlex.quote(str(found))}."
+        if found
+        else "Run from the directory that its paths are relative to, or name that directory with --path-root."
+    )
+    return UserError(f"{data.path / table}: '{name}' is not in {root}. {remedy}")
+
+
+def with_absolute_paths(data: DataDir, root: Path) -> DataDir:
+    """The same data, usable from any directory. Relative paths start at `root`."""
+    root = root.absolute()
+    exists = cache(lambda name: os.path.isfile(root / name))  # noqa: PTH113 (false, too, for words too long for a name)
+    tables = dict(data.tables)
+    for table in (name for name in SCRIPT_TABLES if name in data):
+        changed, relative = {}, []
+        for key, entry in data[table].items():
+            name = plain_file(entry)
+            if name is None:
+                if not entry.startswith("cd ") and any(w[0] != "/" and exists(w) for w in files_of(entry)):
+                    changed[key] = f"cd {shlex.quote(str(root))} && {entry}"
+            elif not name.startswith("/"):
+                changed[key] = str(root / Path(name).expanduser())
+                if not name.startswith("~"):
+                    relative.append(archive_of(name))
+        if relative and not any(map(exists, relative)):
+            raise _missing_relative(data, table, relative[0], root)
+        if changed:
+            tables[table] = data[table] | changed
+    return DataDir(tables, data.path)
+
+
+def data_digest(data: DataDir) -> str:
+    """Changes when a table changes, or a file that one points to."""
+    parts = []
+    for name, table in sorted(data.tables.items()):
+        parts.append(digest(name, table))
+        if name in SCRIPT_TABLES:
+            parts.append(stat_digest(sorted({file for entry in table.values() for file in _full_paths(entry)})))
+    return digest(parts)
+
+
+def _full_paths(entry: str) -> list[str]:
+    if entry.startswith("cd ") and entry.endswith("|"):
+        return [str(Path(shlex.split(entry)[1]) / name) for name in files_of(entry.partition(" && ")[2])]
+    return files_of(entry)

@@ -1,0 +1,84 @@
+"""A folder of audio, with one sub-folder a speaker, as a data directory."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pyspk.data.audio import AUDIO_SUFFIXES
+from pyspk.data.datadir import DataDir
+from pyspk.kaldi.text_tables import Table
+from pyspk.util.errors import UserError
+
+
+def audio_files(folder: Path) -> Iterator[Path]:
+    """Every audio file below `folder` that is not hidden, in a fixed order."""
+    seen = set()
+    for directory, subfolders, names in os.walk(folder.absolute(), followlinks=True):
+        real = os.path.realpath(directory)
+        if real in seen:  # A link back up the tree.
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
+        for name in sorted(names):
+            if not name.startswith(".") and (path := Path(directory, name)).suffix.lower() in AUDIO_SUFFIXES:
+                yield path
+
+
+def as_id(*parts: str) -> str:
+    return re.sub(r"\s", "_", "-".join(parts))
+
+
+def utterance_id(speaker: str, sessions: Sequence[str], stem: str) -> str:
+    """A name that starts with its speaker is kept, as in LibriSpeech; others get their folders in front."""
+    return as_id(stem) if stem.startswith(speaker + "-") else as_id(speaker, *sessions, stem)
+
+
+def _name_pattern(pattern: str) -> re.Pattern[str]:
+    """`{speaker}-{utterance}` as a regular expression on the file name without its suffix."""
+    if pattern.count("{speaker}") != 1 or pattern.count("{session}") > 1:
+        raise UserError(f"the name pattern '{pattern}' needs {{speaker}} once, as in '{{speaker}}-{{utterance}}'.")
+    fields = {"{speaker}": "(?P<speaker>.+?)", "{session}": "(?P<session>.+?)", "{utterance}": ".+"}
+    return re.compile("".join(fields.get(part, re.escape(part)) for part in re.split(r"(\{\w+\})", pattern)))
+
+
+def _labels(path: Path, folder: Path, pattern: re.Pattern[str] | None, need_speakers: bool) -> list[str]:
+    """The speaker and session parts of one file."""
+    parents = list(path.relative_to(folder).parts[:-1])
+    if pattern is None:
+        if not parents and need_speakers:
+            raise UserError(
+                f"{path} is in no speaker's folder. Give each speaker a sub-folder or, if file names hold the "
+                "speaker, set a name pattern: --set data.name_pattern='{speaker}-{utterance}'."
+            )
+        return parents
+    if (match := pattern.fullmatch(path.stem)) is None:
+        raise UserError(f"{path}: the name does not fit the name pattern. Rename the file or change the pattern.")
+    return [match["speaker"], *([match["session"]] if "session" in match.groupdict() else parents)]
+
+
+def scan_folder(folder: Path, name_pattern: str | None = None, need_speakers: bool = True) -> DataDir:
+    """Folders between the speaker's and the file count as its session."""
+    pattern = _name_pattern(name_pattern) if name_pattern else None
+    files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in audio_files(folder)}
+    if not files:
+        raise UserError(f"{folder} has no wav.scp, no feats.scp and no audio ({' '.join(sorted(AUDIO_SUFFIXES))}).")
+    ids = {p: utterance_id(parts[0], parts[1:], p.stem) if parts else as_id(p.stem) for p, parts in files.items()}
+    uses = Counter(ids.values())
+    wav: Table = {}
+    utt2spk: Table = {}
+    sessions: Table = {}
+    folders: dict[str, str] = {}
+    for path, parts in files.items():
+        if not str(path).isprintable() and re.search("[\n\r\udc80-\udcff]", str(path)):
+            raise UserError(f"{path!r}: Kaldi tables cannot hold line breaks or names that are not UTF-8. Rename it.")
+        key = ids[path] if uses[ids[path]] == 1 else as_id(*parts, path.name)
+        if key in wav:
+            raise UserError(f"{path} and {wav[key]} would both get the id '{key}'. Rename one.")
+        wav[key], utt2spk[key] = str(path), as_id(parts[0]) if parts else key
+        if parts and folders.setdefault(utt2spk[key], parts[0]) != parts[0]:
+            raise UserError(f"the speakers '{parts[0]}' and '{folders[utt2spk[key]]}' would share an id. Rename one.")
+        sessions[key] = as_id(*parts) or key
+    return DataDir({"wav.scp": wav, "utt2spk": utt2spk, "utt2session": sessions}, folder)

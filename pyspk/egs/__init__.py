@@ -1,0 +1,1 @@
+"""Packing and reading chunks; samplers for batches, speaker groups and episodes."""

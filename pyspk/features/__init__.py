@@ -1,0 +1,1 @@
+"""MFCC, fbank, VAD, CMN and waveform augmentation."""

@@ -1,0 +1,1 @@
+"""A model in use: extract, score, verify and enrol."""

@@ -1,0 +1,1 @@
+"""The model directory: save, load, import and export."""

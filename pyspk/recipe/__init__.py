@@ -1,0 +1,1 @@
+"""What ties the stages together: config, staleness, jobs, system choice and the report."""

@@ -1,0 +1,1 @@
+"""Trials, cosine, LDA, PLDA, score normalisation, calibration and metrics."""

@@ -1,0 +1,1 @@
+"""Errors, text files and crash-safe writing, for every other package."""
