@@ -1,5 +1,6 @@
 """Decoding audio files and wav.scp commands to float32 samples on the int16 scale, as Kaldi has them."""
 
+import io
 import re
 import shlex
 import shutil
@@ -18,6 +19,7 @@ import soxr
 from pyspk.kaldi.streams import as_file, open_input, split_offset
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.files import write_bytes
 
 INT16_SCALE = 32768
 _CONTAINER_SUFFIXES = {".m4a", ".mp4", ".aac", ".webm"}
@@ -95,6 +97,8 @@ def _sound_blocks(sound: soundfile.SoundFile) -> Iterator[Array]:
         if not whole and not np.isfinite(block).all():
             raise AudioError("holds NaN or infinite samples")
         yield block.astype(np.float32) if whole else block * np.float32(INT16_SCALE)
+    if not count:
+        raise AudioError("holds no samples")
     # The length of an MP3 file may be only an estimate.
     if count < sound.frames * (0.9 if sound.format == "MP3" else 1):
         raise AudioError(f"truncated: {count} of {sound.frames} samples")
@@ -212,8 +216,15 @@ def join_blocks(blocks: Iterator[Array]) -> Array:
     return np.concatenate(parts)
 
 
+def as_int16(wave: Array) -> Array:
+    """Rounded, and turned down if it would clip."""
+    peak = float(np.abs(wave).max())
+    scaled = wave if peak <= INT16_SCALE else wave * (INT16_SCALE / peak)
+    return np.minimum(np.round(scaled), INT16_SCALE - 1).astype(np.int16)
+
+
 def write_audio(path: Path, wave: Array, rate: int) -> None:
-    """Write 16-bit WAV, turned down if it would clip."""
-    scale = min(1.0, (INT16_SCALE - 1) / max(float(np.abs(wave).max()), 1.0))
-    with path.open("wb") as file:
-        soundfile.write(file, np.round(wave * scale).astype(np.int16), rate, format="WAV")
+    """Write 16-bit WAV."""
+    content = io.BytesIO()
+    soundfile.write(content, as_int16(wave), rate, format="WAV")
+    write_bytes(path, content.getvalue())

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from pyspk.data.audio import plain_file
@@ -46,13 +47,17 @@ def _programs(command: str) -> Iterator[str]:
             yield from _programs(inner)
 
 
+def _is_installed(program: str, root: Path = Path()) -> bool:
+    return program in _SHELL_WORDS or bool(shutil.which((root / program).absolute() if "/" in program else program))
+
+
 def check_programs(data: DataDir, root: Path) -> None:
     """Refuse a wav.scp that calls a program that is not installed."""
-    installed = cache(lambda name: name in _SHELL_WORDS or shutil.which(str(root / name) if "/" in name else name))
+    installed = cache(lambda name: _is_installed(name, root))
     for key, entry in data.tables.get("wav.scp", {}).items():
-        if plain_file(entry) is None and not entry.startswith("cd "):
+        if plain_file(entry) is None:
             for program in _programs(entry):
-                if not installed(program):
+                if not installed(program) and not ("/" in program and entry.startswith("cd ")):
                     raise UserError(
                         f"{data.path / 'wav.scp'}: '{key}' calls the program '{program}', which is not on PATH. "
                         "Install it, or convert the audio and list the files."
@@ -106,3 +111,12 @@ def _full_paths(entry: str) -> list[str]:
     if entry.startswith("cd ") and entry.endswith("|"):
         return [str(Path(shlex.split(entry)[1]) / name) for name in files_of(entry.partition(" && ")[2])]
     return files_of(entry)
+
+
+def has_audio(data: DataDir) -> bool:
+    """Directories with features often arrive with a wav.scp that works only where they came from."""
+    for entry in islice(data.tables.get("wav.scp", {}).values(), 20):
+        name = plain_file(entry)
+        if Path(archive_of(name)).is_file() if name else all(map(_is_installed, _programs(entry))):
+            return True
+    return False

@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves a partial one, and telling whether files have changed."""
 
+import fcntl
 import hashlib
 import json
 import logging
@@ -69,6 +70,18 @@ def move_aside(path: Path) -> None:
         aside = next(p for n in count(1) if not (p := path.with_name(f"{path.name}.old-{n}")).exists())
         path.rename(aside)
         log.info("Moved the earlier %s aside, to %s", path.name, aside)
+
+
+def lock(path: Path, busy_message: str | None = None) -> int:
+    """Lock `path` until the returned descriptor is closed everywhere. With `busy_message`, refuse rather than wait."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy_message else 0))
+    except BlockingIOError:
+        os.close(descriptor)
+        raise UserError(busy_message) from None
+    return descriptor
 
 
 def write_bytes(path: Path, content: bytes) -> None:

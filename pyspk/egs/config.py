@@ -1,0 +1,55 @@
+"""Settings for packing egs and for drawing from them."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from pyspk.util.settings import Settings
+
+
+class EgsConfig(Settings):
+    source: Literal["features", "waveform", "audio"] = "features"
+    format: Literal["hdf5", "ark"] = "hdf5"
+    dtype: Literal["float32", "float16"] = "float32"
+    min_frames: PositiveInt = 50
+    min_utterances: PositiveInt = 1
+    crop: Literal["random", "start"] = "random"
+    max_seconds: float | None = Field(None, gt=0)
+    # For ark egs alone, which store every chunk.
+    chunk_frames: tuple[PositiveInt, PositiveInt] = (200, 400)
+    repeats: float = Field(2, gt=0)
+    frames_per_archive: PositiveInt = 10_000_000
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.format == "ark" and self.source != "features":
+            raise ValueError("ark egs hold features: set source to features, or format to hdf5")
+        if self.chunk_frames[0] > self.chunk_frames[1]:
+            raise ValueError("chunk_frames must be [shortest, longest]")
+        return self
+
+
+class BatchConfig(Settings):
+    """`size` is for classification; `speakers` and `chunks` are for episodes and metric losses."""
+
+    size: int = Field(32, ge=2)
+    chunk_frames: tuple[PositiveInt, PositiveInt] = (200, 400)
+    chunk_lengths: PositiveInt = 5
+    speakers: tuple[int, int] = (5, 35)
+    chunks: int = Field(3, ge=2)
+    support_fraction: float = Field(0.7, gt=0, lt=1)
+    balance: float = Field(0.5, ge=0, le=1)
+    max_speaker_share: float = Field(10, ge=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.chunk_frames[0] > self.chunk_frames[1]:
+            raise ValueError("chunk_frames must be [shortest, longest]")
+        if not 2 <= self.speakers[0] <= self.speakers[1]:
+            raise ValueError("speakers must be [fewest, most], and at least 2")
+        return self
+
+    @property
+    def supports(self) -> int:
+        return min(max(round(self.support_fraction * self.chunks), 1), self.chunks - 1)

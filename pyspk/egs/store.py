@@ -1,0 +1,136 @@
+"""What every kind of egs offers: an index of rows, and chunks cut from them."""
+
+import dataclasses
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pyspk.data.datadir import DataDir
+from pyspk.features.frontend import KALDI_CMN_WINDOW, Frontend
+from pyspk.features.options import VOXCELEB_VAD
+from pyspk.util.arrays import Array, number_names
+
+_KALDI_KEY = re.compile(r"(.+)-(\d{1,9})-\d+-\d+")
+# What Kaldi's recipes and pyspk add to the id of an augmented copy.
+_COPY_SUFFIX = re.compile(r"-(reverb|noise|music|babble|aug\d+)$")
+_SPEED_PREFIX = re.compile(r"^sp\d(\.\d+)?-")
+# Egs from elsewhere are taken to follow Kaldi's x-vector recipe in all but their feature settings.
+UNKNOWN_FRONTEND = Frontend(None, VOXCELEB_VAD, KALDI_CMN_WINDOW)
+
+
+@dataclass(frozen=True)
+class Index:
+    """One entry a row; a row is a whole utterance or a stored chunk of one.
+
+    `speaker` numbers `speakers`. Copies of one recording share `recording`. Chunks of one utterance share `utterance`,
+    and `position` is a row's first frame within it. A row that comes without ids is its own utterance and recording.
+    """
+
+    speakers: list[str]
+    utterances: list[str]
+    speaker: Array
+    utterance: Array
+    recording: Array
+    position: Array
+    length: Array
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def select(self, rows: Array) -> Self:
+        used, speaker = np.unique(self.speaker[rows], return_inverse=True)
+        arrays = {name: getattr(self, name)[rows] for name in ("utterance", "recording", "position", "length")}
+        return dataclasses.replace(self, speakers=[self.speakers[i] for i in used], speaker=speaker, **arrays)
+
+    @classmethod
+    def of_utterances(cls, data: DataDir, lengths: dict[str, int]) -> Self:
+        """One row for each utterance of `lengths`, in that order."""
+        speakers, speaker = number_names([data["utt2spk"][key] for key in lengths])
+        recording, rows = number_names([data.original(key) for key in lengths])[1], np.arange(len(lengths))
+        return cls(speakers, list(lengths), speaker, rows, recording, 0 * rows, np.array(list(lengths.values())))
+
+    @classmethod
+    def of_chunks(
+        cls,
+        keys: Sequence[str],
+        labels: Array,
+        lengths: Array,
+        speakers: list[str] | None = None,
+        recordings: dict[str, int] | None = None,
+    ) -> Self:
+        """From Kaldi's `utterance-start-length-label` keys, as far as the keys have that form."""
+        parsed = [(m[1], int(m[2])) if (m := _KALDI_KEY.fullmatch(key)) else (key, 0) for key in keys]
+        utterances, utterance = number_names([name for name, _ in parsed])
+        originals = [str(recordings[name]) if recordings else _COPY_SUFFIX.sub("", name) for name in utterances]
+        recording = number_names(originals)[1][utterance]
+        used, speaker = np.unique(labels, return_inverse=True)
+        names = [speakers[label] if speakers else f"label{label}" for label in used]
+        return cls(names, utterances, speaker, utterance, recording, np.array([at for _, at in parsed]), lengths)
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Equally long chunks to read: row numbers, and first frames within those rows."""
+
+    rows: Array
+    starts: Array
+    frames: int
+
+
+class Egs(ABC):
+    """`identity` changes with the content. If `is_waveform`, a frame is one frame shift of samples.
+
+    `holds_utterances` tells rows that are whole utterances from chunks that were cut in advance.
+    """
+
+    index: Index
+    dim: int
+    frontend: Frontend
+    identity: str
+    is_waveform: bool = False
+    holds_utterances: bool = False
+
+    @abstractmethod
+    def read_row(self, row: int, start: int, frames: int) -> Array:
+        """(frames, dim)"""
+
+    def read(self, chunks: Chunks) -> Array:
+        """(chunks, frames, dim), in float32."""
+        batch = np.empty((len(chunks.rows), chunks.frames, self.dim), np.float32)
+        for slot, (row, start) in enumerate(zip(chunks.rows.tolist(), chunks.starts.tolist(), strict=True)):
+            batch[slot] = self.read_row(row, start, chunks.frames)
+        return batch
+
+
+class Subset(Egs):
+    """Some rows of other egs."""
+
+    def __init__(self, whole: Egs, rows: Array) -> None:
+        self._whole, self._rows = whole, rows
+        self.index, self.dim, self.frontend = whole.index.select(rows), whole.dim, whole.frontend
+        self.identity, self.is_waveform = f"{whole.identity}/{len(rows)}/{rows.sum()}", whole.is_waveform
+        self.holds_utterances = whole.holds_utterances
+
+    def read_row(self, row: int, start: int, frames: int) -> Array:
+        return self._whole.read_row(int(self._rows[row]), start, frames)
+
+
+def with_enough_rows(egs: Egs, minimum: int) -> Egs:
+    """Without the speakers who have fewer than `minimum` rows."""
+    kept = np.bincount(egs.index.speaker)[egs.index.speaker] >= minimum
+    return egs if kept.all() else Subset(egs, np.flatnonzero(kept))
+
+
+def without_speakers_of(egs: Egs, data: DataDir) -> Egs:
+    """Without any speaker, at any speed, who has an utterance in `data` or a copy of one."""
+    originals = {data.original(key) for key in data.utterances()} | set(data.utterances())
+    speakers, index = set(data["utt2spk"].values()), egs.index
+    known = [_SPEED_PREFIX.sub("", _COPY_SUFFIX.sub("", name)) in originals for name in index.utterances]
+    excluded = np.array([_SPEED_PREFIX.sub("", name) in speakers for name in index.speakers])
+    if known:
+        excluded[index.speaker[np.array(known)[index.utterance]]] = True
+    return Subset(egs, np.flatnonzero(~excluded[index.speaker])) if excluded.any() else egs

@@ -1,0 +1,129 @@
+"""Drawing effects for a waveform, and naming the augmented copies of an utterance."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from pyspk.data.audio import INT16_SCALE, AudioLoader
+from pyspk.data.datadir import DataDir
+from pyspk.data.folder import audio_files
+from pyspk.features import effects
+from pyspk.features.augment_config import AugmentConfig
+from pyspk.kaldi.text_tables import Table
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+
+
+def _clips(folder: Path) -> list[Path]:
+    if not (files := list(audio_files(folder))):
+        raise UserError(f"{folder} holds no audio to augment with.")
+    return files
+
+
+def _is_rirs_noises(folder: Path) -> bool:
+    return (folder / "simulated_rirs").is_dir() or (folder / "pointsource_noises").is_dir()
+
+
+def room_files(folder: Path) -> list[Path]:
+    """RIRS_NOISES keeps noises beside its room responses; they have "noise" in their names."""
+    return [path for path in _clips(folder) if not (_is_rirs_noises(folder) and "noise" in path.name.lower())]
+
+
+def noise_files(folder: Path) -> dict[str, list[Path]]:
+    """Clips by kind. A MUSAN layout has noise, music and speech; any other folder is all noise."""
+    if kinds := [kind for kind in ("music", "speech") if (folder / kind).is_dir()]:
+        return {kind: _clips(folder / kind) for kind in ("noise", *kinds) if (folder / kind).is_dir()}
+    return {"noise": [path for path in _clips(folder) if not _is_rirs_noises(folder) or "noise" in path.name.lower()]}
+
+
+class Augmenter:
+    """Applies a config's effects. Without folders of rooms and noises, it generates them."""
+
+    def __init__(self, config: AugmentConfig, rate: int) -> None:
+        self.config, self.rate = config, rate
+        self._rooms = room_files(config.rir_dir) if config.rir_dir else []
+        self._noises = noise_files(config.noise_dir) if config.noise_dir else {}
+        self._load = lru_cache(maxsize=64)(AudioLoader(rate).load)
+
+    def _excerpt(self, kind: str, samples: int, rng: np.random.Generator) -> Array:
+        clip = self._load(self._noises[kind][rng.integers(len(self._noises[kind]))])
+        start = rng.integers(len(clip) - samples + 1 if len(clip) >= samples else len(clip))
+        return clip.take(np.arange(start, start + samples), mode="wrap")
+
+    def _add_sound(self, wave: Array, rng: np.random.Generator) -> Array:
+        config = self.config
+        if not self._noises:
+            noise = effects.sloped_noise(len(wave), rng.random(), rng)
+            return effects.add_at_snr(wave, noise, rng.uniform(*config.noise_snr))
+        kind = sorted(self._noises)[rng.integers(len(self._noises))]
+        clips = [self._excerpt(kind, len(wave), rng) for _ in range(rng.integers(3, 8) if kind == "speech" else 1)]
+        mixed = np.sum([clip / np.float32(np.sqrt(effects.power(clip)) + 1e-9) for clip in clips], axis=0)
+        snr = {"noise": config.noise_snr, "music": config.music_snr, "speech": config.babble_snr}[kind]
+        return effects.add_at_snr(wave, mixed, rng.uniform(*snr))
+
+    def _room(self, rng: np.random.Generator) -> Array:
+        if self._rooms:
+            return self._load(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
+        return effects.simulated_response(rng.uniform(*self.config.rt60), self.rate, rng)
+
+    def corrupt(self, wave: Array, rng: np.random.Generator) -> Array:
+        """The result has the length of `wave` and is aligned with it."""
+        config = self.config
+        if rng.random() < config.reverb:
+            wave = effects.reverberate(wave, self._room(rng))
+        if rng.random() < config.additive:
+            wave = self._add_sound(wave, rng)
+        if config.peak_normalise:
+            wave = effects.peak_normalise(wave)
+        if rng.random() < config.smoothing:
+            wave = effects.smooth(wave, abs(rng.normal(0, config.smoothing_width)))
+        while rng.random() < config.coloured_noise:
+            level = abs(rng.normal(0, config.coloured_noise_level)) * INT16_SCALE
+            noise = rng.standard_normal(len(wave), np.float32) * np.float32(level)
+            wave = wave + (effects.smooth(noise, abs(rng.normal(0, 1.5))) if rng.random() < 0.8 else noise)
+        if rng.random() < config.gain:
+            wave = wave * np.float32(10 ** (rng.uniform(*config.gain_db) / 20))
+        return wave
+
+    def copies(self, utterance: str, wave: Array, seed: int) -> Iterator[tuple["Copy", Array]]:
+        """Every copy of an utterance; each clean one comes before its corrupted ones. Jobs do not affect the draw."""
+        for copy in planned_copies(self.config):
+            if copy.number == 0:
+                clean = effects.change_speed(wave, copy.speed, self.rate)
+                yield copy, clean
+            else:
+                stream = hashlib.sha256(copy.utterance(utterance).encode()).digest()[:8]
+                yield copy, self.corrupt(clean, np.random.default_rng([seed, *stream]))
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Number 0 is the clean copy. Each speed makes a new speaker."""
+
+    speed: float = 1.0
+    number: int = 0
+
+    def speaker(self, name: str) -> str:
+        return name if self.speed == 1 else f"sp{self.speed:g}-{name}"
+
+    def utterance(self, name: str) -> str:
+        return self.speaker(name) + (f"-aug{self.number}" if self.number else "")
+
+
+def planned_copies(config: AugmentConfig) -> list[Copy]:
+    return [Copy(speed, number) for speed in config.all_speeds for number in range(config.copies + 1)]
+
+
+def augmented_labels(data: DataDir, config: AugmentConfig) -> dict[str, Table]:
+    """utt2spk and utt2uniq for all the copies of `data`."""
+    copies, utt2spk, utt2uniq = planned_copies(config), {}, {}
+    for utterance, speaker in data["utt2spk"].items():
+        for copy in copies:
+            if (name := copy.utterance(utterance)) in utt2spk:
+                raise UserError(f"{data.path}: a copy of '{utterance}' would be '{name}', which exists. Augment once.")
+            utt2spk[name], utt2uniq[name] = copy.speaker(speaker), data.original(utterance)
+    return {"utt2spk": utt2spk, "utt2uniq": utt2uniq}

@@ -1,0 +1,89 @@
+"""From audio or raw features to what a network sees: VAD, sliding CMN, and the settings of both."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from pyspk.features.options import (
+    FeatureOptions,
+    VadOptions,
+    features_from_json,
+    features_to_json,
+    vad_from_json,
+    vad_to_json,
+)
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+
+KALDI_CMN_WINDOW = 300
+_CMN_BLOCK_FRAMES = 1 << 14
+
+
+def energy_vad(log_energy: Array, options: VadOptions) -> Array:
+    """Kaldi's compute-vad: a boolean for each frame."""
+    frames, context = len(log_energy), options.vad_frames_context
+    threshold = options.vad_energy_threshold + options.vad_energy_mean_scale * log_energy.sum(dtype=float) / (frames or 1)
+    loud = np.concatenate([[0], np.cumsum(log_energy > np.float32(threshold))])
+    start, end = np.maximum(np.arange(frames) - context, 0), np.minimum(np.arange(frames) + context + 1, frames)
+    return loud[end] - loud[start] >= (end - start).astype(np.float32) * np.float32(options.vad_proportion_threshold)
+
+
+def cmn_window_starts(frames: int, window: int) -> Array:
+    """The first frame of each frame's centred window, which shifts inwards at the edges."""
+    return np.clip(np.arange(frames) - window // 2, 0, max(frames - window, 0))
+
+
+def sliding_cmn(features: Array, window: int) -> Array:
+    """Kaldi's apply-cmvn-sliding --center=true --norm-vars=false, on (frames, dim)."""
+    window = min(window, len(features))
+    all_starts = cmn_window_starts(len(features), window)
+    normalised = np.empty(features.shape, np.float32)
+    for first in range(0, len(features), _CMN_BLOCK_FRAMES):
+        block = slice(first, first + _CMN_BLOCK_FRAMES)
+        starts = all_starts[block]
+        covered = features[starts[0] : starts[-1] + window]
+        sums = np.zeros((len(covered) + 1, features.shape[1]))
+        np.cumsum(covered, axis=0, dtype=np.float64, out=sums[1:])
+        normalised[block] = features[block] - ((sums[window:] - sums[:-window]) / window)[starts - starts[0]]
+    return normalised
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """Everything between audio and a network. `features` is None if their settings are unknown."""
+
+    features: FeatureOptions | None
+    vad: VadOptions | None
+    cmn_window: int
+    channel: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        options = {"features": features_to_json(self.features), "vad": vad_to_json(self.vad)}
+        return options | {"cmn_window": self.cmn_window, "channel": self.channel}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        features, vad = features_from_json(stored["features"]), vad_from_json(stored["vad"])
+        return cls(features, vad, int(stored["cmn_window"]), int(stored["channel"]))
+
+    def audio_options(self) -> FeatureOptions:
+        if self.features is None:
+            raise UserError(
+                "this model was trained on features of unknown settings, so it cannot take audio. "
+                "Give it their .conf: pyspk set-features MODEL --mfcc-config FILE (or --fbank-config FILE)."
+            )
+        return self.features
+
+    def prepare(self, features: Array, voiced: Array | None) -> Array:
+        """CMN over all frames first, then only the voiced ones, as in Kaldi's recipe."""
+        if self.cmn_window:
+            features = sliding_cmn(features, self.cmn_window)
+        return np.asarray(features if voiced is None else features[voiced], np.float32)
+
+    def from_audio(self, blocks: Iterable[Array]) -> Array:
+        from pyspk.features.spectral import extractor_for  # SciPy is slow to import, and many commands never get here.
+
+        features, energy = extractor_for(self.audio_options())(blocks)
+        return self.prepare(features, energy_vad(energy, self.vad) if self.vad else None)

@@ -1,0 +1,122 @@
+"""MFCC and fbank features, computed in blocks of frames that fit the processor's cache."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import numpy as np
+import scipy.fft
+from numpy.lib.stride_tricks import as_strided
+
+from pyspk.features import matrices
+from pyspk.features.options import FeatureOptions, MfccOptions
+from pyspk.util.arrays import Array
+
+_BLOCK_FRAMES = 192
+_DITHER_PERIOD = 1 << 18
+
+
+class FeatureExtractor:
+    """Turns samples on the int16 scale into features.
+
+    Dither is one fixed noise sequence that starts with each utterance, so the same audio always gives the same result.
+    """
+
+    def __init__(self, options: FeatureOptions) -> None:
+        self.options = options
+        self._window = matrices.window(options)
+        self._banks = matrices.mel_banks(options)
+        self._cepstra = matrices.cepstral_transform(options) if isinstance(options, MfccOptions) else None
+        # RandomState's stream is frozen across NumPy versions.
+        noise = np.random.RandomState(0).standard_normal(_DITHER_PERIOD).astype(np.float32) * options.dither
+        self._noise = np.resize(noise, _DITHER_PERIOD + _BLOCK_FRAMES * options.shift_samples + options.window_samples)
+
+    def __call__(self, blocks: Iterable[Array]) -> tuple[Array, Array]:
+        """From consecutive blocks of samples: features (frames, dim), and the energy (frames,) that VAD goes by."""
+        options, done = self.options, 0
+        features, energies = [np.zeros((0, options.dim), np.float32)], [np.zeros(0, np.float32)]
+        padded = np.zeros((_BLOCK_FRAMES, options.fft_size), np.float32)
+        for samples, count in self._whole_frames(blocks):
+            if options.dither:
+                phase = done * options.shift_samples % _DITHER_PERIOD
+                samples = samples + self._noise[phase : phase + len(samples)]
+            block, energy = self._compute(samples, padded[:count])
+            features.append(block)
+            energies.append(energy)
+            done += count
+        return np.concatenate(features), np.concatenate(energies)
+
+    def _mirrored(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """The samples with the mirrored edges that --snip-edges=false implies."""
+        length, shift = self.options.window_samples, self.options.shift_samples
+        left = length // 2 - shift // 2
+        held, total, started = np.zeros(0, np.float32), 0, False
+        for block in blocks:
+            total += len(block)
+            held = np.concatenate([held, block]) if len(held) else block
+            if len(held) > 2 * (length + shift):
+                if not started:
+                    yield held[:left][::-1] if left > 0 else held[:0]
+                    held, started = held[max(0, -left) :], True
+                yield held[:-length]
+                held = held[-length:]
+        if frames := (total + shift // 2) // shift:
+            right = (frames - 1) * shift + length - left - total
+            ends = np.pad(held, (0 if started else max(0, left), max(0, right)), "symmetric")
+            yield ends[0 if started else max(0, -left) : len(ends) + min(0, right)]
+
+    def _whole_frames(self, blocks: Iterable[Array]) -> Iterator[tuple[Array, int]]:
+        """Yield (samples, frame count) for runs of up to _BLOCK_FRAMES frames."""
+        length, shift = self.options.window_samples, self.options.shift_samples
+        pending, start = np.zeros(0, np.float32), 0
+
+        def take(at_least: int) -> Iterator[tuple[Array, int]]:
+            nonlocal start
+            while (count := min((len(pending) - start - length) // shift + 1, _BLOCK_FRAMES)) >= at_least:
+                yield pending[start : start + (count - 1) * shift + length], count
+                start += count * shift
+
+        for block in blocks if self.options.snip_edges else self._mirrored(blocks):
+            pending, start = np.concatenate([pending[start:], block], dtype=np.float32), max(0, start - len(pending))
+            yield from take(_BLOCK_FRAMES)
+        yield from take(1)
+
+    def _compute(self, samples: Array, padded: Array) -> tuple[Array, Array]:
+        options = self.options
+        length, shift, emphasis = options.window_samples, options.shift_samples, options.preemphasis_coefficient
+
+        def framed(signal: Array) -> Array:
+            return as_strided(signal, (len(padded), length), (shift * signal.itemsize, signal.itemsize))
+
+        # Frames overlap, so whatever can be done once on the waveform is. Energy is a difference: it needs float64.
+        precise = framed(samples.astype(np.float64))
+        mean = np.vecdot(precise, np.full(length, 1 / length if options.remove_dc_offset else 0.0))
+        emphasised = samples.copy()
+        emphasised[1:] -= np.float32(emphasis) * samples[:-1]
+        windowed = padded[:, :length]
+        np.subtract(framed(emphasised), ((1 - emphasis) * mean).astype(np.float32)[:, None], out=windowed)
+        windowed[:, 0] = (1 - emphasis) * (precise[:, 0] - mean)
+        windowed *= self._window
+        power = np.vecdot(precise, precise) - length * mean**2 if options.raw_energy else np.vecdot(windowed, windowed)
+        energy = np.log(np.maximum(power, max(options.energy_floor, matrices.LOG_FLOOR))).astype(np.float32)
+
+        spectrum = np.abs(scipy.fft.rfft(padded))
+        if isinstance(options, MfccOptions) or options.use_power:
+            spectrum *= spectrum
+        features = spectrum @ self._banks
+        if isinstance(options, MfccOptions) or options.use_log_fbank:
+            np.log(np.maximum(features, matrices.LOG_FLOOR, out=features), out=features)
+        if self._cepstra is not None:
+            features = features @ self._cepstra
+            if options.use_energy:
+                features[:, 0] = energy
+            energy = features[:, 0].copy()
+        elif options.use_energy:
+            features = np.column_stack([energy, features])
+        if options.htk_compat and (options.use_energy or self._cepstra is not None):
+            features = np.roll(features, -1, axis=1)
+        return features, energy
+
+
+@cache
+def extractor_for(options: FeatureOptions) -> FeatureExtractor:
+    return FeatureExtractor(options)

@@ -1,0 +1,56 @@
+"""The files of a model directory other than its weights. This module does not import torch."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pyspk.features.frontend import Frontend
+from pyspk.nn.config import NetworkConfig
+from pyspk.scoring.backend import BACKEND_FILES
+from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE
+from pyspk.util.errors import UserError
+from pyspk.util.files import check_format_version, content_digest, digest, read_json, write_json
+
+FORMAT_VERSION = 1
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+CLASSIFIER_FILE = "classifier.safetensors"
+TRAINING_FILE = "training.json"
+MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, CLASSIFIER_FILE, SYSTEM_FILE, COHORT_FILE, TRAINING_FILE, *BACKEND_FILES)
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """`speakers` are the training speakers in label order, where they are known."""
+
+    network: NetworkConfig
+    feature_dim: int
+    frontend: Frontend
+    min_chunk: int
+    max_chunk: int
+    speakers: list[str] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        if not (path := directory / CARD_FILE).is_file():
+            hint = " Import this Kaldi network with pyspk import-kaldi." if (directory / "final.raw").exists() else ""
+            raise UserError(f"{directory} is not a finished pyspk model: it has no {CARD_FILE}.{hint}")
+        stored = read_json(path)
+        try:
+            check_format_version(path, stored.get("format_version"), FORMAT_VERSION)
+            network, frontend = NetworkConfig.parse(stored["network"], path), Frontend.from_json(stored["frontend"])
+            sizes = int(stored["min_chunk"]), int(stored["max_chunk"])
+            return cls(network, int(stored["feature_dim"]), frontend, *sizes, list(stored["speakers"]))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
+
+    def write(self, directory: Path) -> None:
+        nested = {"network": self.network.as_json(), "frontend": self.frontend.as_json()}
+        write_json(directory / CARD_FILE, {"format_version": FORMAT_VERSION} | vars(self) | nested)
+
+
+def model_identity(directory: Path) -> str:
+    """Equal for copies of a model, and different for models whose embeddings differ."""
+    card = ModelCard.read(directory)
+    return digest(content_digest(directory / WEIGHTS_FILE), card.frontend.as_json(), card.network.embedding_layer)

@@ -1,0 +1,130 @@
+"""Writing a TDNN model as a Kaldi x-vector directory."""
+
+import shutil
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from torch import Tensor, nn
+
+from pyspk.features.frontend import Frontend
+from pyspk.kaldi.conf import conf_lines
+from pyspk.kaldi.nnet3 import Component, Nnet3, Value, write_nnet3
+from pyspk.model.card import ModelCard
+from pyspk.model.weights import load_network
+from pyspk.nn.network import Dense, Network
+from pyspk.nn.pooling import VARIANCE_FLOOR
+from pyspk.nn.tdnn import TdnnLayer
+from pyspk.scoring.backend import BACKEND_FILES
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+from pyspk.util.files import atomic_dir, write_lines
+
+_PIPELINE_FILE = "feature_pipeline"
+
+
+def _numpy(tensor: Tensor | None) -> Array:
+    return cast(Tensor, tensor).detach().double().numpy()
+
+
+def _scale_and_shift(norm: nn.Module) -> tuple[Array, Array]:
+    norm = cast(nn.BatchNorm1d, norm)
+    scale = (_numpy(norm.running_var) + norm.eps) ** -0.5
+    return scale, -_numpy(norm.running_mean) * scale
+
+
+class _Builder:
+    """Appends nodes to a chain."""
+
+    def __init__(self, feature_dim: int) -> None:
+        self.network = Nnet3([f"input-node name=input dim={feature_dim}"], {})
+        self.last = "input"
+
+    def add(self, name: str, kind: str, fields: dict[str, Value], descriptor: str | None = None) -> None:
+        self.network.config.append(f"component-node name={name} component={name} input={descriptor or self.last}")
+        self.network.components[name] = Component(kind, fields)
+        self.last = name
+
+    def affine(self, name: str, weight: Array, bias: Array, descriptor: str | None = None) -> None:
+        fields: dict[str, Value] = {"MaxChange": 0.75, "LearningRate": 0.001}
+        fields |= {"LinearParams": weight.astype(np.float32), "BiasParams": bias.astype(np.float32)}
+        fields |= {"RankIn": min(20, (weight.shape[1] + 1) // 2), "RankOut": min(80, (len(weight) + 1) // 2)}
+        fields |= {"UpdatePeriod": 4, "NumSamplesHistory": 2000.0, "Alpha": 4.0}
+        self.add(f"{name}.affine", "NaturalGradientAffineComponent", fields, descriptor)
+
+    def relu_and_norm(self, name: str, module: nn.Module) -> None:
+        norm, empty = cast(nn.BatchNorm1d, module), np.zeros(0, np.float32)
+        dim = norm.num_features
+        fields: dict[str, Value] = {"Dim": dim, "ValueAvg": empty, "DerivAvg": empty, "Count": 0.0, "OderivRms": empty}
+        fields |= {"OderivCount": 0.0, "NumDimsSelfRepaired": 0.0, "NumDimsProcessed": 0.0}
+        self.add(f"{name}.relu", "RectifiedLinearComponent", fields)
+        fields = {"Dim": dim, "BlockDim": dim, "Epsilon": norm.eps, "TargetRms": 1.0, "TestMode": False, "Count": 1.0}
+        fields["StatsMean"] = _numpy(norm.running_mean).astype(np.float32)
+        fields["StatsVar"] = _numpy(norm.running_var).astype(np.float32)
+        self.add(f"{name}.batchnorm", "BatchNormComponent", fields)
+
+    def pooling(self, dim: int, reach: int) -> None:
+        fields: dict[str, Value] = {"InputDim": dim, "InputPeriod": 1, "OutputPeriod": 1, "IncludeVarinance": True}
+        self.add("stats-extraction", "StatisticsExtractionComponent", fields)
+        fields = {"InputDim": 2 * dim + 1, "InputPeriod": 1, "LeftContext": 0, "RightContext": reach}
+        fields |= {"NumLogCountFeatures": 0, "OutputStddevs": True, "VarianceFloor": VARIANCE_FLOOR}
+        self.add("stats-pooling", "StatisticsPoolingComponent", fields)
+        self.last = f"Round({self.last}, 1)"
+
+
+def _to_nnet3(network: Network, max_chunk: int) -> Nnet3:
+    """Normalisations that Kaldi's x-vector lacks are folded into the affine layer beside them."""
+    builder, config = _Builder(network.feature_dim), network.config
+    for number, layer in enumerate(cast(list[TdnnLayer], list(network.encoder.children())), 1):
+        weight, bias = _numpy(layer.conv.weight).transpose(0, 2, 1), _numpy(layer.conv.bias)
+        if number == 1 and network.input_norm is not None:
+            scale, shift = _scale_and_shift(network.input_norm)
+            weight, bias = weight * scale, bias + (weight @ shift).sum(axis=1)
+        offsets = (np.arange(weight.shape[1]) - weight.shape[1] // 2) * layer.conv.dilation[0]
+        terms = [f"Offset({builder.last}, {offset})" if offset else builder.last for offset in offsets]
+        descriptor = f"Append({', '.join(terms)})" if len(terms) > 1 else None
+        builder.affine(f"tdnn{number}", weight.reshape(len(weight), -1), bias, descriptor)
+        builder.relu_and_norm(f"tdnn{number}", layer.norm)
+    builder.pooling(config.layers[-1][0], max_chunk)
+    for number, dense in enumerate(cast(list[Dense], list(network.dense)), len(config.layers) + 1):
+        weight, bias = _numpy(dense.affine.weight), _numpy(dense.affine.bias)
+        if dense.kind == "normalised":
+            scale, shift = _scale_and_shift(dense.norm)
+            weight, bias = weight * scale[:, None], bias * scale + shift
+        builder.affine(f"tdnn{number}", weight, bias)
+        if dense.kind == "hidden":
+            builder.relu_and_norm(f"tdnn{number}", dense.norm)
+    builder.network.config.append(f"output-node name=output input={builder.last} objective=linear")
+    return builder.network
+
+
+def _feature_pipeline(frontend: Frontend) -> str:
+    """The rspecifier that gives nnet3-xvector-compute this model's input."""
+    cmn = f"apply-cmvn-sliding --norm-vars=false --center=true --cmn-window={frontend.cmn_window}"
+    pipeline = f"ark:{cmn if frontend.cmn_window else 'copy-feats'} scp:DATA/feats.scp ark:- |"
+    return pipeline + (" select-voiced-frames ark:- scp,s,cs:DATA/vad.scp ark:- |" if frontend.vad else "")
+
+
+def export_kaldi(model: Path, target: Path) -> str:
+    """Returns the feature pipeline that the network expects, which is also stored beside it."""
+    card = ModelCard.read(model)
+    config, frontend = card.network, card.frontend
+    if not config.is_tdnn or config.pooling != "statistics" or config.output == "unit":
+        raise UserError(
+            f"{model} is {config.encoder} with {config.pooling} pooling and {config.output} output. Kaldi runs TDNNs "
+            "with statistics pooling and without unit-length output; export others with --format onnx."
+        )
+    embedding = f"tdnn{len(config.layers) + 1 + config.embedding_layer}.affine"
+    with atomic_dir(target, _PIPELINE_FILE) as directory:
+        write_nnet3(directory / "final.raw", _to_nnet3(load_network(model, card), card.max_chunk))
+        files = {"extract.config": f"output-node name=output input={embedding}", "cmn_window": frontend.cmn_window}
+        files |= {"min_chunk_size": card.min_chunk, "max_chunk_size": card.max_chunk}
+        for name, value in (files | {_PIPELINE_FILE: _feature_pipeline(frontend)}).items():
+            write_lines(directory / name, [str(value)])
+        if frontend.features:
+            write_lines(directory / f"{frontend.features.kind}.conf", conf_lines(frontend.features))
+        if frontend.vad:
+            write_lines(directory / "vad.conf", conf_lines(frontend.vad))
+        for name in (name for name in BACKEND_FILES if (model / name).is_file()):
+            shutil.copyfile(model / name, directory / name)
+    return _feature_pipeline(frontend)

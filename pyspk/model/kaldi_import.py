@@ -1,0 +1,217 @@
+"""Turning a Kaldi x-vector network into a model directory."""
+
+import logging
+import math
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pyspk.features.frontend import Frontend
+from pyspk.features.options import VOXCELEB_VAD, FeatureOptions, VadOptions, read_feature_conf, read_vad_conf
+from pyspk.kaldi.nnet3 import AFFINE_KINDS, IDENTITY_KINDS, Component, Nnet3, parse_config_line, read_nnet3
+from pyspk.model.card import CARD_FILE, ModelCard
+from pyspk.model.weights import save_model
+from pyspk.nn.config import NetworkConfig
+from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
+from pyspk.nn.network import Network
+from pyspk.nn.pooling import VARIANCE_FLOOR
+from pyspk.nn.tdnn import KALDI_BATCH_NORM_EPSILON
+from pyspk.scoring.backend import BACKEND_FILES, Backend
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+from pyspk.util.files import atomic_dir, move_aside
+from pyspk.util.text import numbered_lines, read_text
+
+log = logging.getLogger(__name__)
+_MAX_CONTEXT = 1000
+
+
+@dataclass
+class _Node:
+    name: str
+    component: Component
+    offsets: list[int]
+
+
+def _parse_input(descriptor: str) -> tuple[str, list[int]]:
+    """The one node that a descriptor reads, and at which time offsets."""
+    text = re.sub(r"^Round\((.+),1\)$", r"\1", descriptor.replace(" ", ""))
+    terms = re.findall(r"Offset\([^()]*\)|[^,]+", re.sub(r"^Append\((.+)\)$", r"\1", text))
+    matches = [re.fullmatch(r"Offset\(([\w.-]+),(-?\d+)(?:,0)?\)|([\w.-]+)", term) for term in terms]
+    sources = {match[1] or match[3] if match else None for match in matches}
+    if len(sources) != 1 or (source := sources.pop()) is None:
+        raise UserError(f"the input '{descriptor}' is not supported: a layer may read only the layer before it")
+    return source, [int(match[2] or 0) for match in matches if match]
+
+
+def _chain(network: Nnet3, extra_config: list[str]) -> list[_Node]:
+    """The nodes from the input to the output, without those that do nothing at test time."""
+    lines = [parse_config_line(line) for line in network.config + extra_config]
+    nodes = {values["name"]: (kind, values) for kind, values in lines if kind.endswith("-node")}
+    name, offsets = _parse_input(nodes["output"][1]["input"])
+    chain: list[_Node] = []
+    for _ in nodes:
+        kind, values = nodes[name]
+        if kind == "input-node":
+            return chain[::-1]
+        if kind != "component-node" or offsets != [0] and not chain:  # noqa: RUF021
+            raise UserError(f"the {kind} '{name}' is not supported here")
+        component = network.components[values["component"]]
+        source, offsets = _parse_input(values["input"])
+        if offsets != [0] and component.kind not in AFFINE_KINDS:
+            raise UserError(f"'{name}' is a {component.kind} that splices frames, which is not supported")
+        if component.kind == "DropoutComponent" and component.fields.get("DropoutProportion"):
+            raise UserError(f"the DropoutComponent '{name}' is still active: set its proportion to 0 with nnet3-copy")
+        if component.kind not in IDENTITY_KINDS:
+            chain.append(_Node(name, component, offsets))
+        name = source
+    raise UserError("the network has a loop, which is not supported")
+
+
+def _array(node: _Node, field: str) -> Array:
+    values = np.asarray(node.component.fields[field], np.float32)
+    if not np.isfinite(values).all():
+        raise UserError(f"'{node.name}' holds NaN or infinite values")
+    return values
+
+
+def _norm_weights(node: _Node, prefix: str) -> dict[str, Array]:
+    """Kaldi's epsilon and target RMS go into the variance, since pyspk's are fixed."""
+    fields = node.component.fields
+    if not fields["Count"]:
+        raise UserError(f"the BatchNormComponent '{node.name}' has no statistics: train the network a few steps first")
+    repeats = round(float(_array(node, "Dim") / _array(node, "BlockDim")))
+    variance = (np.maximum(_array(node, "StatsVar"), 0) + _array(node, "Epsilon")) / _array(node, "TargetRms") ** 2
+    return {
+        f"{prefix}.norm.running_mean": np.tile(_array(node, "StatsMean"), repeats),
+        f"{prefix}.norm.running_var": np.tile(variance - np.float32(KALDI_BATCH_NORM_EPSILON), repeats),
+        f"{prefix}.norm.num_batches_tracked": np.array(0),
+    }
+
+
+def _layers(nodes: list[_Node], may_end_in_affine: bool) -> list[list[_Node]]:
+    """Group nodes as affine, ReLU and batch norm."""
+    layers = [nodes[start : start + 3] for start in range(0, len(nodes), 3)]
+    for layer in layers:
+        for node, kinds in zip(layer, (AFFINE_KINDS, ["RectifiedLinearComponent"], ["BatchNormComponent"]), strict=False):
+            if node.component.kind not in kinds:
+                raise UserError(f"'{node.name}' is a {node.component.kind} where an x-vector network has a {kinds[0]}")
+    if not layers or len(layers[-1]) != (1 if may_end_in_affine else 3):
+        raise UserError(
+            "the embedding must be an affine layer after pooling, and each frame layer must be affine, ReLU and "
+            "batch norm. Name the embedding in extract.config: output-node name=output input=tdnn6.affine"
+        )
+    return layers
+
+
+def _convolution(node: _Node) -> tuple[Array, int]:
+    """The weight (out, in, kernel) and the dilation. Uneven contexts get zeros in their gaps."""
+    steps = [offset - min(node.offsets) for offset in node.offsets]
+    if max(steps) > _MAX_CONTEXT:
+        raise UserError(f"'{node.name}' spans {max(steps)} frames; the limit is {_MAX_CONTEXT}")
+    dilation, spliced = math.gcd(*steps) or 1, _array(node, "LinearParams")
+    taps = spliced.reshape(len(spliced), len(steps), -1)
+    weight = np.zeros((len(taps), taps.shape[2], max(steps) // dilation + 1), np.float32)
+    for tap, step in enumerate(steps):
+        weight[:, :, step // dilation] += taps[:, tap]
+    return weight, dilation
+
+
+def _pooling_reach(extraction: _Node, pooling: _Node) -> int:
+    """How many frames the pooling covers."""
+    wanted = {"InputPeriod": 1, "OutputPeriod": 1, "IncludeVarinance": True, "OutputStddevs": True}
+    found = extraction.component.fields | pooling.component.fields
+    for field, value in (wanted | {"NumLogCountFeatures": 0, "VarianceFloor": VARIANCE_FLOOR}).items():
+        if not np.isclose(found[field], value, rtol=1e-3, atol=0):
+            raise UserError(f"'{pooling.name}' has <{field}> {found[field]}; only {value} is supported")
+    return int(_array(pooling, "RightContext"))
+
+
+def _convert(chain: list[_Node]) -> tuple[Network, int]:
+    kinds = [node.component.kind for node in chain]
+    at = kinds.index("StatisticsExtractionComponent") if "StatisticsExtractionComponent" in kinds else len(kinds)
+    if kinds[at + 1 : at + 2] != ["StatisticsPoolingComponent"]:
+        raise UserError("the network has no statistics pooling before its output, so it is not an x-vector network")
+    weights, shapes, widths = {}, [], []
+    frame_layers = _layers(chain[:at], may_end_in_affine=False)
+    if sum(min(affine.offsets) for affine, _, _ in frame_layers) > 0:
+        raise UserError("the frame layers look only into the future, which is not supported")
+    for number, (affine, _, norm) in enumerate(frame_layers):
+        weight, dilation = _convolution(affine)
+        shapes.append((len(weight), weight.shape[2], dilation))
+        weights |= {f"encoder.{number}.conv.weight": weight, f"encoder.{number}.conv.bias": _array(affine, "BiasParams")}
+        weights |= _norm_weights(norm, f"encoder.{number}")
+    for number, (affine, *rest) in enumerate(_layers(chain[at + 2 :], may_end_in_affine=True)):
+        if affine.offsets != [0]:
+            raise UserError(f"'{affine.name}' splices frames after pooling, which is not supported")
+        weights[f"dense.{number}.affine.weight"] = _array(affine, "LinearParams")
+        weights[f"dense.{number}.affine.bias"] = _array(affine, "BiasParams")
+        weights |= _norm_weights(rest[1], f"dense.{number}") if rest else {}
+        widths.append(len(weights[f"dense.{number}.affine.bias"]))
+    settings = {"encoder": "xvector-kaldi", "layers": shapes, "dense": widths, "output": "linear"}
+    config = NetworkConfig.parse(settings | {"embedding_layer": len(widths) - 1}, "its shape")
+    network = Network(config, weights["encoder.0.conv.weight"].shape[1])
+    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+    return network, _pooling_reach(chain[at], chain[at + 1])
+
+
+def _first_file(folders: list[Path], name: str) -> Path | None:
+    return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def _number_file(path: Path, default: int) -> int:
+    text = read_text(path).strip() if path.is_file() else str(default)
+    if not re.fullmatch(r"-1|\d+", text):
+        raise UserError(f"{path} must hold one integer.")
+    return int(text)
+
+
+def import_kaldi(
+    source: Path, target: Path, features: FeatureOptions | None, vad: VadOptions | None, cmn_window: int | None
+) -> None:
+    """Settings that are not given are looked for in `source`, its conf/, and the conf/ of the recipe around it."""
+    if target.resolve() in (source.resolve(), *source.resolve().parents):
+        raise UserError(f"{target} holds the Kaldi network. Choose another directory for the model.")
+    raw, extract_config = source / "final.raw", source / "extract.config"
+    kaldi_network = read_nnet3(raw)
+    extra_config = [line for _, line in numbered_lines(extract_config)] if extract_config.is_file() else []
+    try:
+        network, reach = _convert(_chain(kaldi_network, extra_config))
+    except UserError as error:
+        raise UserError(f"{raw}: {error}.") from None
+    except (KeyError, ValueError, TypeError, IndexError, OverflowError, RuntimeError) as error:
+        raise UserError(f"{raw}: its graph and components do not fit together ({str(error)[:200]}).") from None
+
+    conf_folders = [source, source / "conf", source.resolve().parent.parent / "conf"]
+    for folder, kind in ((folder, kind) for folder in conf_folders for kind in ("mfcc", "fbank")):
+        if features is None and (path := folder / f"{kind}.conf").is_file():
+            found = read_feature_conf(kind, path)
+            if found.dim == network.feature_dim or folder != conf_folders[-1]:
+                log.info("Feature settings come from %s", path)
+                features = found
+    if features is None:
+        log.warning("Found no mfcc.conf, so the model takes features but no audio. See pyspk set-features.")
+    elif features.dim != network.feature_dim:
+        raise UserError(f"the feature settings give {features.dim} dimensions, but {raw} takes {network.feature_dim}.")
+    vad_conf = _first_file(conf_folders, "vad.conf")
+    vad = vad or (read_vad_conf(vad_conf) if vad_conf else VOXCELEB_VAD)
+    if cmn_window is None:
+        cmn_window = _number_file(source / "cmn_window", 300)
+    max_chunk = _number_file(source / "max_chunk_size", KALDI_MAX_CHUNK)
+    min_chunk = max(_number_file(source / "min_chunk_size", KALDI_MIN_CHUNK), network.context)
+    max_chunk = max(min(max_chunk if max_chunk > 0 else reach, reach), min_chunk)
+    card = ModelCard(network.config, network.feature_dim, Frontend(features, vad, cmn_window), min_chunk, max_chunk)
+
+    backend_folder = next((f for f in (source, source / "xvectors_train") if (f / "mean.vec").is_file()), source)
+    Backend.read(backend_folder).project(np.zeros((1, network.config.embedding_dim)))  # Refuses another model's.
+    if (target / CARD_FILE).is_file():
+        move_aside(target)
+    with atomic_dir(target, CARD_FILE) as directory:
+        for name in (name for name in BACKEND_FILES if (backend_folder / name).is_file()):
+            shutil.copyfile(backend_folder / name, directory / name)
+        save_model(directory, card, network.state_dict())
+    log.info("Imported %s as %s", raw, target)

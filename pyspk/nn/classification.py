@@ -1,0 +1,58 @@
+"""Losses over the training speakers. Each returns the loss and the accuracy."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pyspk.nn.config import LossConfig, is_import_path
+from pyspk.nn.plugins import build_plugin
+
+# Keeps the gradient of acos finite.
+_MAX_COSINE = 1 - 1e-6
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    return functional.cross_entropy(logits, labels), (logits.argmax(dim=1) == labels).float().mean()
+
+
+class Softmax(nn.Module):
+    def __init__(self, dim: int, speakers: int) -> None:
+        super().__init__()
+        self.affine = nn.Linear(dim, speakers)
+
+    def forward(self, outputs: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        """`outputs` is (batch, dim) and `labels` (batch,); `progress` runs from 0 to 1 over training."""
+        return cross_entropy(self.affine(outputs), labels)
+
+
+class MarginSoftmax(nn.Module):
+    """AM-softmax takes the margin from the target's cosine; AAM-softmax adds it to the angle."""
+
+    def __init__(self, dim: int, speakers: int, config: LossConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.centres = nn.Parameter(torch.randn(speakers, config.sub_centres, dim) * dim**-0.5)
+
+    def forward(self, outputs: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        config = self.config
+        margin = config.margin * (min(progress / config.margin_warmup, 1) if config.margin_warmup else 1)
+        cosines = functional.normalize(outputs, dim=1) @ functional.normalize(self.centres, dim=2).flatten(0, 1).T
+        if config.sub_centres > 1:
+            cosines = cosines.unflatten(1, (-1, config.sub_centres)).amax(dim=2)
+        target = cosines.gather(1, labels[:, None]).clamp(-_MAX_COSINE, _MAX_COSINE)
+        if config.name == "am-softmax":
+            penalised = target - margin
+        else:
+            angle = target.acos() + margin
+            # Past pi the cosine would rise again and reward being wrong.
+            penalised = torch.where(angle < torch.pi, angle.cos(), target - 1 + math.cos(margin))
+        loss = functional.cross_entropy(config.scale * cosines.scatter(1, labels[:, None], penalised), labels)
+        return loss, (cosines.argmax(dim=1) == labels).float().mean()
+
+
+def build_classifier(config: LossConfig, dim: int, speakers: int) -> nn.Module:
+    if is_import_path(config.name):
+        return build_plugin(config.name, dim, speakers, **config.options)
+    return MarginSoftmax(dim, speakers, config) if config.name in ("am-softmax", "aam-softmax") else Softmax(dim, speakers)

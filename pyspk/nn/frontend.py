@@ -1,0 +1,83 @@
+"""Features and feature augmentation for whole batches, on the training device."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyspk.features import matrices
+from pyspk.features.frontend import cmn_window_starts
+from pyspk.features.options import FbankOptions, FeatureOptions, MfccOptions
+from pyspk.util.errors import UserError
+
+_CHANNEL_TERMS = 8
+
+
+class BatchFeatures(nn.Module):
+    """Kaldi's features and sliding CMN. Crops have no true edges, so frames are snipped whatever the options say."""
+
+    window: Tensor
+    banks: Tensor
+    cepstra: Tensor | None
+
+    def __init__(self, options: FeatureOptions, cmn_window: int) -> None:
+        super().__init__()
+        if options.htk_compat or not options.raw_energy:
+            raise UserError("training from waveforms supports neither --htk-compat=true nor --raw-energy=false.")
+        self.options, self.cmn_window = options, cmn_window
+        cepstra = torch.from_numpy(matrices.cepstral_transform(options)) if isinstance(options, MfccOptions) else None
+        self.register_buffer("window", torch.from_numpy(matrices.window(options)), persistent=False)
+        self.register_buffer("banks", torch.from_numpy(matrices.mel_banks(options)), persistent=False)
+        self.register_buffer("cepstra", cepstra, persistent=False)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
+        options = self.options
+        if options.dither:
+            waves = waves + options.dither * torch.randn_like(waves)
+        frames = waves.unfold(1, options.window_samples, options.shift_samples)
+        if options.remove_dc_offset:
+            frames = frames - frames.mean(dim=2, keepdim=True)
+        energy = frames.square().sum(dim=2, keepdim=True).clamp_min(max(options.energy_floor, matrices.LOG_FLOOR)).log()
+        frames = frames - options.preemphasis_coefficient * torch.cat([frames[..., :1], frames[..., :-1]], dim=2)
+        spectrum = torch.fft.rfft(frames * self.window, options.fft_size)
+        power = spectrum.real.square() + spectrum.imag.square()
+        features = (power.sqrt() if isinstance(options, FbankOptions) and not options.use_power else power) @ self.banks
+        if isinstance(options, MfccOptions) or options.use_log_fbank:
+            features = features.clamp_min(matrices.LOG_FLOOR).log()
+        if self.cepstra is not None:
+            features = (features @ self.cepstra)[..., options.use_energy :]
+        if options.use_energy:
+            features = torch.cat([energy, features], dim=2)
+        return self._subtract_sliding_mean(features) if self.cmn_window else features
+
+    def _subtract_sliding_mean(self, features: Tensor) -> Tensor:
+        features = features - features.mean(dim=1, keepdim=True)
+        if features.shape[1] <= self.cmn_window:
+            return features
+        sums = nn.functional.pad(features.cumsum(dim=1), (0, 0, 1, 0))
+        starts = torch.from_numpy(cmn_window_starts(features.shape[1], self.cmn_window)).to(features.device)
+        return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
+
+
+def channel_basis(options: FeatureOptions) -> Tensor:
+    """(terms, dim): what a change of gain and smooth changes of frequency response add to a frame of features."""
+    order = np.arange(_CHANNEL_TERMS)[:, None]
+    log_mel = np.cos(order * np.linspace(0, np.pi, options.num_mel_bins)) / (0.5 + 0.35 * order)
+    energy = log_mel[:, : options.num_mel_bins // 2].mean(axis=1, keepdims=True)  # Speech has its power low.
+    if isinstance(options, MfccOptions):
+        log_mel = (log_mel @ matrices.cepstral_transform(options))[:, options.use_energy :]
+    return torch.from_numpy(np.hstack([energy, log_mel]) if options.use_energy else log_mel).float()
+
+
+def random_channel(features: Tensor, basis: Tensor, deviation: float) -> Tensor:
+    """Pass each chunk of (batch, time, dim) through another microphone."""
+    return features + (deviation * torch.randn(len(features), len(basis), device=basis.device) @ basis).unsqueeze(1)
+
+
+def mask_bands(features: Tensor, axis: int, max_width: int, fill: Tensor) -> Tensor:
+    """SpecAugment: replace one random band of time (`axis` 1) or frequency (2) in each chunk."""
+    batch, size, device = len(features), features.shape[axis], features.device
+    width = torch.randint(min(max_width, size) + 1, (batch, 1), device=device)
+    start = (torch.rand(batch, 1, device=device) * (size - width + 1)).long()
+    position = torch.arange(size, device=device)
+    return torch.where(((position >= start) & (position < start + width)).unsqueeze(3 - axis), fill, features)

@@ -1,0 +1,101 @@
+"""A speaker network: frame encoder, pooling and dense layers."""
+
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pyspk.nn.config import NetworkConfig
+from pyspk.nn.ecapa import Ecapa
+from pyspk.nn.plugins import build_plugin
+from pyspk.nn.pooling import POOLINGS
+from pyspk.nn.relation import RelationModule
+from pyspk.nn.resnet import ResCnn, ResNet34
+from pyspk.nn.tdnn import Tdnn, kaldi_batch_norm
+from pyspk.util.errors import UserError
+
+
+def _build_encoder(config: NetworkConfig, feature_dim: int) -> nn.Module:
+    channels = config.channels or 0
+    if config.is_tdnn:
+        return Tdnn(feature_dim, config.layers)
+    if config.encoder == "ecapa":
+        return Ecapa(feature_dim, channels)
+    if config.encoder == "resnet34":
+        return ResNet34(feature_dim, channels, config.squeeze_excitation)
+    if config.encoder == "rescnn":
+        return ResCnn(feature_dim, channels)
+    encoder = build_plugin(config.encoder, feature_dim, **config.options)
+    if not isinstance(getattr(encoder, "output_dim", None), int):
+        raise UserError(f"the encoder '{config.encoder}' needs an integer attribute output_dim.")
+    return encoder
+
+
+class Dense(nn.Module):
+    """An affine layer. By `kind`, ReLU and batch norm follow, or nothing, or batch norm, or scaling to unit length."""
+
+    def __init__(self, inputs: int, width: int, kind: str) -> None:
+        super().__init__()
+        self.kind, self.affine = kind, nn.Linear(inputs, width)
+        self.norm = kaldi_batch_norm(width) if kind in ("hidden", "normalised") else nn.Identity()
+        self.dropout = nn.Dropout(0.0)
+
+    def embed(self, vectors: Tensor) -> Tensor:
+        """What this layer gives as an embedding: its output or, in a hidden layer, the input of its ReLU."""
+        return self.affine(vectors) if self.kind == "hidden" else self(vectors)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        vectors = self.affine(vectors)
+        if self.kind == "hidden":
+            return self.dropout(self.norm(torch.relu(vectors)))
+        return functional.normalize(vectors, dim=1) if self.kind == "unit" else self.norm(vectors)
+
+
+class Network(nn.Module):
+    """`context` is the fewest frames that it takes.
+
+    >>> network = Network(NetworkConfig(encoder="xvector-small"), feature_dim=30).eval()
+    >>> network.embed(torch.zeros(2, 200, 30)).shape
+    torch.Size([2, 128])
+    """
+
+    def __init__(self, config: NetworkConfig, feature_dim: int) -> None:
+        super().__init__()
+        self.config, self.feature_dim = config, feature_dim
+        self.input_norm = kaldi_batch_norm(feature_dim) if config.normalise_input else None
+        self.encoder = _build_encoder(config, feature_dim)
+        self.context: int = getattr(self.encoder, "context", 1)
+        self.pooling = POOLINGS[config.pooling](cast(int, self.encoder.output_dim))
+        inputs = [cast(int, self.pooling.output_dim), *config.dense[:-1]]
+        kinds = ["hidden"] * (len(config.dense) - 1) + [config.output]
+        self.dense = nn.Sequential(*map(Dense, inputs, config.dense, kinds))
+        self.relation = (
+            RelationModule(config.dense[-1], config.relation_width, config.relation) if config.relation else None
+        )
+
+    def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
+        if self.input_norm is not None:
+            features = self.input_norm(features.flatten(0, 1)).view(features.shape)
+        frames = self.encoder(features)
+        if self.training and self.config.pooling_noise:
+            frames = frames + self.config.pooling_noise * torch.randn_like(frames)
+        mask = None
+        if lengths is not None:
+            mask = (torch.arange(frames.shape[1], device=frames.device) <= lengths[:, None] - self.context).unsqueeze(2)
+        return self.pooling(frames, mask)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """What the loss sees: (batch, time, features) -> (batch, last dense width), in float32."""
+        return self.dense(self.pool(features)).float()
+
+    def embed(self, features: Tensor, lengths: Tensor | None = None, layer: int | None = None) -> Tensor:
+        """(batch, time, features) -> (batch, width of that dense layer)"""
+        layer = self.config.embedding_layer if layer is None else layer
+        return cast(Dense, self.dense[layer]).embed(self.dense[:layer](self.pool(features, lengths))).float()
+
+    def set_dropout(self, probability: float) -> None:
+        for module in (*self.dense.modules(), *(self.encoder.modules() if self.config.is_tdnn else ())):
+            if isinstance(module, nn.Dropout):
+                module.p = probability

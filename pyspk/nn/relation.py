@@ -1,0 +1,50 @@
+"""The learned comparison of a relation network."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pyspk.scoring.backend import check_dim
+from pyspk.scoring.scorers import Scorer
+from pyspk.util.arrays import Array
+
+
+class RelationModule(nn.Module):
+    """Scores a pooled support against a query. It has no batch norm, so a score does not depend on its batch.
+
+    "concatenate" joins the two as they are, as published. "compare" joins the product and the absolute difference of
+    their unit-length forms, which carries over to unseen speakers better when there are few to train on.
+    """
+
+    def __init__(self, dim: int, width: int, join: str) -> None:
+        super().__init__()
+        self.dim, self.join = dim, join
+        self.layers = nn.Sequential(
+            nn.Linear(2 * dim, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+        )
+
+    def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        """(..., dim) twice, broadcast together -> (...)"""
+        if self.join == "concatenate":
+            return self.layers(torch.cat(torch.broadcast_tensors(support, query), dim=-1)).squeeze(-1)
+        support, query = (functional.normalize(side, dim=-1) * side.shape[-1] ** 0.5 for side in (support, query))
+        return self.layers(torch.cat([support * query, (support - query).abs()], dim=-1)).squeeze(-1)
+
+
+class RelationScorer(Scorer):
+    """The module as a back end. It was trained on means of supports, so an enrolment is the mean of any number."""
+
+    def __init__(self, module: RelationModule) -> None:
+        self._module, self._device = module, next(module.parameters()).device
+
+    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
+        check_dim(enroll, "the relation module", self._module.dim)
+        return enroll.astype(np.float32), test.astype(np.float32)
+
+    def pairs(self, enroll: Array, test: Array) -> Array:
+        with torch.inference_mode():
+            return self._module(*(torch.from_numpy(side).to(self._device) for side in (enroll, test))).cpu().numpy()
+
+    def matrix(self, enroll: Array, test: Array) -> Array:
+        return np.stack([self.pairs(row, test) for row in enroll])

@@ -1,0 +1,71 @@
+"""Two-dimensional residual encoders: thin ResNet-34, and Deep Speaker's ResCNN (Li et al., 2017)."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+
+def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+def _clipped_relu() -> nn.Module:
+    return nn.Hardtanh(0, 20)
+
+
+class SqueezeExcitation(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        narrow = max(channels // 8, 1)
+        self.gate = nn.Sequential(nn.Linear(channels, narrow), nn.ReLU(), nn.Linear(narrow, channels), nn.Sigmoid())
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image * self.gate(image.mean(dim=(2, 3)))[:, :, None, None]
+
+
+class ResidualBlock(nn.Module):
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, activation: Callable[[], nn.Module], excite: bool = False
+    ) -> None:
+        super().__init__()
+        self.body = nn.Sequential(_conv_norm(inputs, outputs, 3, stride), activation(), _conv_norm(outputs, outputs, 3))
+        if excite:
+            self.body.append(SqueezeExcitation(outputs))
+        self.shortcut = nn.Identity() if (inputs, stride) == (outputs, 1) else _conv_norm(inputs, outputs, 1, stride)
+        self.activation = activation()
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.activation(self.body(image) + self.shortcut(image))
+
+
+class _ImageEncoder(nn.Module):
+    def __init__(self, layers: list[nn.Module], feature_dim: int, channels: int, stride: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+        self.output_dim = channels * -(-feature_dim // stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, time, features) -> (batch, time / stride, output_dim)"""
+        return self.layers(features.unsqueeze(1)).permute(0, 2, 3, 1).flatten(2)
+
+
+class ResNet34(_ImageEncoder):
+    def __init__(self, feature_dim: int, channels: int, excite: bool) -> None:
+        layers: list[nn.Module] = [_conv_norm(1, channels, 3), nn.ReLU()]
+        inputs = channels
+        for stage, blocks in enumerate((3, 4, 6, 3)):
+            for block in range(blocks):
+                layers.append(ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, nn.ReLU, excite))
+                inputs = channels << stage
+        super().__init__(layers, feature_dim, inputs, stride=8)
+
+
+class ResCnn(_ImageEncoder):
+    def __init__(self, feature_dim: int, channels: int) -> None:
+        layers: list[nn.Module] = []
+        inputs = 1
+        for width in (channels << stage for stage in range(4)):
+            layers += [_conv_norm(inputs, width, 5, stride=2), _clipped_relu()]
+            layers += [ResidualBlock(width, width, 1, _clipped_relu) for _ in range(3)]
+            inputs = width
+        super().__init__(layers, feature_dim, inputs, stride=16)

@@ -1,0 +1,43 @@
+"""The x-vector's frame layers."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pyspk.nn.config import TdnnLayers
+
+KALDI_BATCH_NORM_EPSILON = 1e-3
+
+
+def kaldi_batch_norm(width: int) -> nn.BatchNorm1d:
+    """Without scale or shift."""
+    return nn.BatchNorm1d(width, eps=KALDI_BATCH_NORM_EPSILON, affine=False)
+
+
+class TdnnLayer(nn.Module):
+    """Convolution without padding, ReLU, batch norm and dropout."""
+
+    def __init__(self, inputs: int, width: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(inputs, width, kernel, dilation=dilation)
+        self.norm = kaldi_batch_norm(width)
+        self.dropout = nn.Dropout(0.0)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(batch, time, inputs) -> (batch, time - context + 1, width)"""
+        # Seen as a channels-last image, time-major frames reach the fastest kernels without a copy.
+        image = frames.unsqueeze(1).permute(0, 3, 1, 2)
+        weight, dilation = self.conv.weight.unsqueeze(2), (1, self.conv.dilation[0])
+        hidden = torch.relu_(functional.conv2d(image, weight, self.conv.bias, dilation=dilation))
+        hidden = hidden.permute(0, 2, 3, 1).squeeze(1)
+        return self.dropout(self.norm(hidden.flatten(0, 1)).view(hidden.shape))
+
+
+class Tdnn(nn.Sequential):
+    """(batch, time, features) -> (batch, time - context + 1, output_dim)"""
+
+    def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
+        widths = [feature_dim, *(width for width, _, _ in layers)]
+        super().__init__(*(TdnnLayer(inputs, *layer) for inputs, layer in zip(widths, layers, strict=False)))
+        self.output_dim = widths[-1]
+        self.context = 1 + sum((kernel - 1) * dilation for _, kernel, dilation in layers)

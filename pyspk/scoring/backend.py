@@ -1,0 +1,78 @@
+"""A back end in Kaldi's files: mean.vec, transform.mat and plda."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pyspk.kaldi.plda import Plda, read_plda, write_plda
+from pyspk.kaldi.tables import read_array, write_array
+from pyspk.scoring.estimation import estimate_lda, estimate_plda
+from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
+from pyspk.util.arrays import Array, unit_length
+from pyspk.util.errors import UserError
+
+BACKEND_FILES = ("mean.vec", "transform.mat", "plda")
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Any part may be absent. `transform` is (out, in), or (out, in + 1) with the offset last."""
+
+    mean: Array | None = None
+    transform: Array | None = None
+    plda: Plda | None = None
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        if not directory.is_dir():
+            raise UserError(f"{directory} is not a directory.")
+        mean, transform, plda = (path if (path := directory / name).is_file() else None for name in BACKEND_FILES)
+        arrays = [read_array(path) if path else None for path in (mean, transform)]
+        for path, array, ndim in zip((mean, transform), arrays, (1, 2), strict=True):
+            if array is not None and (array.ndim != ndim or not np.isfinite(array).all()):
+                raise UserError(f"{path} must hold a {'vector' if ndim == 1 else 'matrix'} of finite numbers.")
+        return cls(arrays[0], arrays[1], read_plda(plda) if plda else None)
+
+    def write(self, directory: Path, text: bool = False) -> None:
+        for name in BACKEND_FILES:  # A crash must not leave old and new parts side by side.
+            (directory / name).unlink(missing_ok=True)
+        if self.mean is not None:
+            write_array(directory / "mean.vec", self.mean.astype(np.float32), text=True)
+        if self.transform is not None:
+            write_array(directory / "transform.mat", self.transform.astype(np.float32), text)
+        if self.plda is not None:
+            write_plda(directory / "plda", self.plda, text)
+
+    @classmethod
+    def train(cls, records: Callable[[], Iterable[tuple[str, Array]]], lda_dim: int, shrinkage: float = 0.0) -> Self:
+        """`records` yields (speaker, vector), and is called twice so that the vectors need not fit in memory."""
+        statistics = SpeakerStatistics.gather(labelled_blocks(records()))
+        projection = estimate_lda(statistics, lda_dim, shrinkage)
+        # LDA follows mean subtraction, so its offset is zero.
+        lda = cls(statistics.mean.astype(np.float32), np.pad(projection, ((0, 0), (0, 1))).astype(np.float32))
+        projected = ((speakers, lda.project(vectors)) for speakers, vectors in labelled_blocks(records()))
+        return cls(lda.mean, lda.transform, estimate_plda(SpeakerStatistics.gather(projected)))
+
+    def centre(self, vectors: Array) -> Array:
+        if self.mean is None:
+            return vectors
+        check_dim(vectors, "mean.vec", len(self.mean))
+        return vectors - self.mean.astype(vectors.dtype)
+
+    def project(self, vectors: Array) -> Array:
+        """Subtract the mean, apply the transform, and scale to length sqrt(dim)."""
+        vectors = self.centre(vectors.astype(np.float64))
+        if self.transform is not None:
+            dim, columns = vectors.shape[-1], self.transform.shape[1]
+            if dim != columns:
+                check_dim(vectors, "transform.mat", columns - 1)
+            vectors = vectors @ self.transform[:, :dim].T + self.transform[:, dim:].sum(axis=1)
+        return unit_length(vectors) * np.sqrt(vectors.shape[-1])
+
+
+def check_dim(vectors: Array, name: str, dim: int) -> None:
+    if vectors.shape[-1] != dim:
+        raise UserError(f"{name} is for {dim} dimensions, but gets {vectors.shape[-1]}. It belongs to another model.")

@@ -1,0 +1,60 @@
+"""Turning scores into log-likelihood ratios by logistic regression."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+
+QUALITY_MEASURES = ("duration", "magnitude")
+Qualities = dict[str, tuple[Array, Array]]
+
+
+def _inputs(scores: Array, qualities: Qualities, measures: list[str]) -> Array:
+    """(trials, 2 + 2 * measures). Each measure enters as the logs of its smaller and its larger side."""
+    columns = [np.ones(len(scores)), scores]
+    for measure in measures:
+        columns += [np.log(np.minimum(*qualities[measure])), np.log(np.maximum(*qualities[measure]))]
+    return np.column_stack(columns)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`weights` are the offset, the score's scale, then two for each of `measures`."""
+
+    weights: list[float]
+    measures: list[str] = field(default_factory=list)
+
+    @classmethod
+    def fit(cls, scores: Array, is_target: Array, qualities: Qualities | None = None) -> Self:
+        """Both classes weigh the same, whatever their counts."""
+        measures = sorted(qualities or {})
+        inputs = _inputs(scores, qualities or {}, measures)
+        centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
+        centre[0], spread[spread < 1e-12] = 0, 1
+        standard = (inputs - centre) / spread
+        targets, nontargets = is_target.sum(), (~is_target).sum()
+        weight = np.where(is_target, 0.5 / targets, 0.5 / nontargets)
+        # Platt's softened labels keep the slope finite when the classes do not overlap.
+        doubt = 1 / (min(targets, nontargets) + 2)
+        wanted = np.where(is_target, 1 - doubt, doubt)
+        solution = np.zeros(inputs.shape[1])
+        for _ in range(100):
+            belief = 0.5 + 0.5 * np.tanh(standard @ solution / 2)
+            curvature = (standard.T * (weight * belief * (1 - belief))) @ standard + 1e-9 * np.eye(len(solution))
+            step = np.linalg.solve(curvature, standard.T @ (weight * (wanted - belief)))
+            solution += step / max(1.0, np.abs(step).max() / 2)
+            if np.abs(step).max() < 1e-9:
+                break
+        weights = solution / spread
+        weights[0] -= weights @ centre
+        if weights[1] <= 0:
+            raise UserError("target trials do not score above nontarget trials, so the scores cannot be calibrated.")
+        return cls(weights.tolist(), measures)
+
+    def apply(self, scores: Array, qualities: Qualities | None = None) -> Array:
+        if missing := set(self.measures) - set(qualities or {}):
+            raise UserError(f"this calibration needs the {min(missing)} of each utterance, which scores alone lack.")
+        return _inputs(scores, qualities or {}, self.measures) @ np.array(self.weights)

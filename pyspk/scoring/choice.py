@@ -1,0 +1,46 @@
+"""How a model scores, as its directory records it."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pyspk.scoring.calibration import Calibration
+from pyspk.util.errors import UserError
+from pyspk.util.files import read_json, write_json
+
+SYSTEM_FILE = "system.json"
+COHORT_FILE = "cohort.mat"
+
+
+@dataclass(frozen=True)
+class SystemChoice:
+    """How a model scores: a back end, a score normalisation, and the calibration of the result."""
+
+    backend: str = "cosine"
+    norm: str | None = None
+    top: int = 200
+    calibration: Calibration | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.backend}_{self.norm}" if self.norm else self.backend
+
+    @classmethod
+    def named(cls, name: str, top: int) -> Self:
+        backend, _, norm = name.partition("_")
+        return cls(backend, norm or None, top)
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        """Without a stored choice: PLDA if the model has one, and otherwise cosine."""
+        if not (path := directory / SYSTEM_FILE).is_file():
+            return cls("plda" if (directory / "plda").is_file() else "cosine")
+        stored = read_json(path)
+        try:
+            return cls(**stored | {"calibration": stored["calibration"] and Calibration(**stored["calibration"])})
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
+
+    def write(self, directory: Path) -> None:
+        write_json(directory / SYSTEM_FILE, dataclasses.asdict(self))

@@ -1,0 +1,85 @@
+"""Ways to compare embeddings. Each prepares its two sides once, so that a trial costs little."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from pyspk.scoring.backend import Backend, check_dim
+from pyspk.util.arrays import Array, unit_length
+from pyspk.util.errors import UserError
+
+_BLOCK_BYTES = 1 << 18
+
+
+class Scorer(ABC):
+    @abstractmethod
+    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
+        """The two sides for `pairs` and `matrix`. `counts` says how many utterances each enrolment averages."""
+
+    def pairs(self, enroll: Array, test: Array) -> Array:
+        """Row against row: (n,)."""
+        return np.vecdot(enroll, test)
+
+    def matrix(self, enroll: Array, test: Array) -> Array:
+        """All against all: (enrolments, tests)."""
+        return enroll @ test.T
+
+    def indexed(self, enroll: Array, test: Array, enroll_rows: Array, test_rows: Array) -> Array:
+        """The listed pairs, in blocks that stay in the processor's cache."""
+        step = max(_BLOCK_BYTES // enroll[0].nbytes, 16)
+        scores = np.empty(len(enroll_rows))
+        for start in range(0, len(scores), step):
+            block = slice(start, start + step)
+            scores[block] = self.pairs(enroll.take(enroll_rows[block], 0), test.take(test_rows[block], 0))
+        return scores
+
+
+class CosineScorer(Scorer):
+    """After subtracting the back end's mean and, with `lda`, applying its transform."""
+
+    def __init__(self, backend: Backend, lda: bool = False) -> None:
+        if lda and backend.transform is None:
+            raise UserError("LDA scoring needs transform.mat: name a trained back end with --backend-dir or --model.")
+        self._map = backend.project if lda else backend.centre
+
+    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
+        return unit_length(self._map(enroll)).astype(np.float32), unit_length(self._map(test)).astype(np.float32)
+
+
+class MultiCropScorer(CosineScorer):
+    """Minus the mean distance between the unit-length crops of two (crops, dim) embeddings."""
+
+    def pairs(self, enroll: Array, test: Array) -> Array:
+        cosines = enroll.astype(np.float64) @ test.swapaxes(-1, -2)
+        return -np.sqrt(np.maximum(2 - 2 * cosines, 0)).mean(axis=(-1, -2))
+
+
+class PldaScorer(Scorer):
+    """Kaldi's log-likelihood ratio, rearranged as one dot product a trial."""
+
+    def __init__(self, backend: Backend) -> None:
+        if backend.plda is None:
+            raise UserError("PLDA scoring needs a plda file: name a trained back end with --backend-dir or --model.")
+        self._backend, self._plda = backend, backend.plda
+
+    def _latent(self, vectors: Array, counts: Array | int) -> Array:
+        projected, psi = self._backend.project(vectors), self._plda.psi
+        check_dim(projected, "plda", len(psi))
+        latent = (projected - self._plda.mean) @ self._plda.transform.T
+        spread = (latent**2 / (psi + 1 / counts)).mean(axis=1, keepdims=True)
+        return latent / np.sqrt(np.maximum(spread, 1e-300))
+
+    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
+        psi, n = self._plda.psi, counts[:, None]
+        expected = self._latent(enroll, n) * n * psi / (n * psi + 1)
+        variance = 1 + psi / (n * psi + 1)
+        constant = -0.5 * (np.log(variance / (1 + psi)) + expected**2 / variance).sum(axis=1)
+        curvature = -0.5 * (1 / variance - 1 / (1 + psi))
+        probe = self._latent(test, 1)
+        squares = probe**2
+        if (counts == counts[0]).all():  # Then the square term is the same for every enrolment.
+            curvature, squares = np.ones(len(counts)), squares @ curvature[0]
+        return (
+            np.column_stack([expected / variance, curvature, constant]),
+            np.column_stack([probe, squares, np.ones(len(probe))]),
+        )

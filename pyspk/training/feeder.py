@@ -1,0 +1,102 @@
+"""From drawn chunks to a network's input on the device."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyspk.egs.store import Chunks, Egs
+from pyspk.features.augment import Augmenter
+from pyspk.features.augment_config import AugmentConfig
+from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands, random_channel
+from pyspk.training.config import FeatureAugmentConfig
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_RESIDENT_SHARE = 0.5
+
+
+def prefetched(load: Callable[[int], T], numbers: Iterable[int], workers: int) -> Iterator[T]:
+    """`map(load, numbers)`, worked out a little ahead by threads."""
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[T]] = deque()
+        for number in numbers:
+            pending.append(pool.submit(load, number))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _fits_on_gpu(egs: Egs, device: torch.device) -> bool:
+    size = 4 * egs.dim * int(egs.index.length.sum())
+    return device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+
+
+class Feeder:
+    """`load` runs in prefetch threads and `features` in the training step."""
+
+    def __init__(
+        self,
+        egs: Egs,
+        device: torch.device,
+        augment: FeatureAugmentConfig,
+        waveform_augment: AugmentConfig,
+        resident: bool | None = None,
+    ) -> None:
+        self.egs, self.device, self._augment = egs, device, augment
+        options = egs.frontend.features
+        self._basis = channel_basis(options).to(device) if options else None
+        self._front: BatchFeatures | None = None
+        self._augmenter: Augmenter | None = None
+        self._resident: Tensor | None = None
+        if egs.is_waveform:
+            self._front = BatchFeatures(egs.frontend.audio_options(), egs.frontend.cmn_window).to(device)
+            self._augmenter = Augmenter(waveform_augment, self._front.options.rate)
+        elif resident or (resident is None and _fits_on_gpu(egs, device)):
+            lengths = egs.index.length
+            self._first_frames = np.cumsum(lengths) - lengths
+            self._resident = torch.empty(int(lengths.sum()), egs.dim, device=device)
+            for row, (first, frames) in enumerate(zip(self._first_frames.tolist(), lengths.tolist(), strict=True)):
+                self._resident[first : first + frames] = torch.tensor(egs.read_row(row, 0, frames))
+            log.info("The egs are resident on %s", device)
+
+    @property
+    def extra_frames(self) -> int:
+        """A crop of a waveform gives this many frames fewer than its length in shifts."""
+        return 0 if self._front is None else -(-self._front.options.window_samples // self.egs.dim) - 1
+
+    def host_tensor(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+    def load(self, chunks: Chunks, rng: np.random.Generator) -> Tensor:
+        if self._resident is not None:
+            return self.host_tensor((self._first_frames[chunks.rows] + chunks.starts)[:, None] + np.arange(chunks.frames))
+        batch = self.egs.read(chunks)
+        if self._augmenter:
+            batch = np.stack([self._augmenter.corrupt(crop.ravel(), rng) for crop in batch])
+        return self.host_tensor(batch)
+
+    def features(self, loaded: Tensor, augmented: bool = True) -> Tensor:
+        """What `load` returned -> (batch, frames, dim), in float32."""
+        features, augment = loaded.to(self.device, non_blocking=True), self._augment
+        if self._resident is not None:
+            features = self._resident[features]
+        elif self._front is not None:
+            features = self._front(features)
+        if not augmented:
+            return features
+        if augment.channel:
+            # Without the feature settings, each dimension gets an offset of its own, in proportion to its spread.
+            basis = torch.diag(features.std(dim=(0, 1))) if self._basis is None else self._basis
+            features = random_channel(features, basis, augment.channel)
+        for axis, width in ((1, augment.time_mask), (2, augment.frequency_mask)):
+            if width:
+                features = mask_bands(features, axis, width, fill=features.mean(dim=(0, 1)))
+        return features

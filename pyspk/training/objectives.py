@@ -1,0 +1,168 @@
+"""What the loop optimises: each objective draws its own batches and turns one into a loss."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyspk.egs.samplers import ChunkSampler, GroupSampler
+from pyspk.egs.store import Chunks
+from pyspk.nn import metric
+from pyspk.nn.classification import build_classifier
+from pyspk.nn.config import GROUP_LOSSES
+from pyspk.nn.devices import autocast, choose_dtype
+from pyspk.nn.network import Network
+from pyspk.training.config import LoopConfig
+from pyspk.training.feeder import Feeder
+from pyspk.util.errors import UserError
+
+
+@dataclass(frozen=True)
+class Batch:
+    chunks: Chunks
+    loaded: Tensor
+    labels: Tensor
+    rng: np.random.Generator
+
+
+class Objective(nn.Module):
+    """`forward(batch, progress)` returns the loss and the accuracy. Losses are computed in float32."""
+
+    sampler: ChunkSampler | GroupSampler
+    chunks_per_batch: float
+    classifier: nn.Module | None
+
+    def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
+        super().__init__()
+        self.network, self.feeder, self.config = network, feeder, config
+        self.dtype = choose_dtype(config.precision, feeder.device)
+        index, batch, context = feeder.egs.index, config.batch, network.context + feeder.extra_frames
+        if config.loss.name in (*GROUP_LOSSES, "hard-triplet"):
+            self.sampler = GroupSampler(index, batch, context)
+            self.chunks_per_batch = batch.chunks * min(sum(batch.speakers) / 2, len(index.speakers))
+        else:
+            self.sampler, self.chunks_per_batch = ChunkSampler(index, batch, context), batch.size
+        classifies = isinstance(self.sampler, ChunkSampler) or config.loss.name == "softmax-prototypical"
+        dim = network.config.dense[-1]
+        self.classifier = build_classifier(config.loss, dim, len(index.speakers)) if classifies else None
+        self._frame_layers = [part for part in (network.input_norm, network.encoder, network.pooling) if part is not None]
+        for part in self._frame_layers:
+            part.requires_grad_(not config.freeze_frames)
+
+    def train(self, mode: bool = True) -> "Objective":
+        super().train(mode)
+        for part in self._frame_layers if self.config.freeze_frames else ():
+            part.eval()  # Frozen layers keep their batch-norm statistics too.
+        return self
+
+    def draw(self, rng: np.random.Generator, frames: int) -> Batch:
+        if isinstance(self.sampler, ChunkSampler):
+            chunks = self.sampler.draw(rng, self.config.batch.size, frames)
+        else:
+            chunks = self.sampler.draw(rng, frames)
+        labels = self.feeder.host_tensor(self.feeder.egs.index.speaker[chunks.rows].astype(np.int64))
+        return Batch(chunks, self.feeder.load(chunks, rng), labels, rng)
+
+    def outputs(self, loaded: Tensor, augmented: bool = True) -> Tensor:
+        features = self.feeder.features(loaded, augmented)
+        with autocast(self.feeder.device, self.dtype):
+            return self.network(features)
+
+    def classify(self, outputs: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        assert self.classifier is not None
+        return self.classifier(outputs, labels.to(outputs.device, non_blocking=True), progress)
+
+    def check_health(self) -> None:
+        """Raise if training has gone wrong in a way that the loss does not show."""
+
+
+class Classification(Objective):
+    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
+        return self.classify(self.outputs(batch.loaded), batch.labels, progress)
+
+
+class Episodes(Objective):
+    """Losses over P speakers with M chunks each."""
+
+    def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
+        super().__init__(network, feeder, config)
+        loss = config.loss
+        self.compare: metric.Comparison
+        if loss.name == "relation":
+            if network.relation is None:
+                raise UserError("the relation loss needs a relation module: use steps/train_meta.sh --head relation.")
+            self.compare = network.relation.forward
+        elif loss.name == "triplet" or (loss.name == "prototypical" and loss.distance == "euclidean"):
+            self.compare = metric.negative_squared_distance
+        else:
+            self.compare = metric.ScaledCosine()
+
+    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
+        outputs, config = self.outputs(batch.loaded), self.config
+        groups = outputs.unflatten(0, (-1, config.batch.chunks))
+        if config.loss.name == "triplet":
+            return metric.batch_triplet_loss(groups, config.loss.margin)
+        if config.loss.name == "ge2e":
+            return metric.ge2e_loss(groups, self.compare)
+        loss, accuracy = metric.episode_loss(groups, config.batch.supports, self.compare)
+        return (loss if self.classifier is None else loss + self.classify(outputs, batch.labels, progress)[0]), accuracy
+
+
+class HardTriplets(Objective):
+    """Deep Speaker's mining. The ring remembers where its chunks are, and their embeddings as they were then."""
+
+    embeddings: Tensor
+    places: Tensor
+    turn: Tensor
+    COLLAPSED_COSINE = 0.999
+
+    def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
+        fixed = config.batch.model_copy(update={"chunk_frames": (config.batch.chunk_frames[0],) * 2})
+        super().__init__(network, feeder, config.model_copy(update={"batch": fixed}))
+        shape = (config.loss.history, config.batch.speakers[1] * config.batch.chunks)
+        self.register_buffer("embeddings", torch.zeros(*shape, network.config.dense[-1]))
+        self.register_buffer("places", torch.full((*shape, 4), -1))  # Speaker, recording, row, first frame.
+        self.register_buffer("turn", torch.tensor(0))
+
+    def _remember(self, batch: Batch) -> Tensor:
+        """Put the candidates into the ring, and return their positions in it."""
+        self.eval()
+        with torch.no_grad():
+            embeddings = nn.functional.normalize(self.outputs(batch.loaded, augmented=False), dim=1)
+        self.train()
+        index, rows, slot = self.feeder.egs.index, batch.chunks.rows, int(self.turn) % len(self.places)
+        places = np.column_stack([index.speaker[rows], index.recording[rows], rows, batch.chunks.starts])
+        self.places[slot] = -1
+        self.places[slot, : len(rows)], self.embeddings[slot, : len(rows)] = torch.from_numpy(places), embeddings
+        self.turn += 1
+        return slot * self.places.shape[1] + torch.arange(len(rows), device=embeddings.device)
+
+    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
+        loss = self.config.loss
+        anchors = self._remember(batch)[:: self.config.batch.chunks][: loss.anchors]
+        speakers, recordings, rows, starts = self.places.flatten(0, 1).T
+        triplets = metric.mine_triplets(
+            self.embeddings.flatten(0, 1), speakers, recordings, anchors, loss.triplets_per_anchor
+        )
+        used, positions = (triplets if len(triplets) else anchors).unique(return_inverse=True)
+        chunks = dataclasses.replace(batch.chunks, rows=rows[used].cpu().numpy(), starts=starts[used].cpu().numpy())
+        outputs = self.outputs(self.feeder.load(chunks, batch.rng))
+        if not len(triplets):
+            return 0 * outputs.sum(), outputs.new_zeros(())
+        return metric.triplet_loss(*(outputs[column] for column in positions.T), margin=loss.margin)  # type: ignore[misc]
+
+    def check_health(self) -> None:
+        slot = (int(self.turn) - 1) % len(self.places)
+        latest = self.embeddings[slot][self.places[slot, :, 0] >= 0]
+        if int(self.turn) > len(self.places) and float(latest.mean(dim=0).square().sum()) > self.COLLAPSED_COSINE:
+            raise UserError(
+                "the embeddings have collapsed: all are alike. Pre-train for longer, or lower the learning rate."
+            )
+
+
+def build_objective(network: Network, feeder: Feeder, config: LoopConfig) -> Objective:
+    name = config.loss.name
+    kind = HardTriplets if name == "hard-triplet" else Episodes if name in GROUP_LOSSES else Classification
+    return kind(network, feeder, config).to(feeder.device)

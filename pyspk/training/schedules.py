@@ -1,0 +1,42 @@
+"""Optimisers, and what changes over training."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+
+from pyspk.training.config import LoopConfig
+
+_ONE_CYCLE_START = 0.2
+
+
+def build_optimiser(parameters: Iterable[torch.nn.Parameter], config: LoopConfig) -> torch.optim.Optimizer:
+    trained, rate, decay = [p for p in parameters if p.requires_grad], config.learning_rate, config.weight_decay
+    fused = trained[0].device.type in ("cpu", "cuda")
+    if config.optimiser == "sgd":
+        return torch.optim.SGD(trained, rate, config.momentum, weight_decay=decay, fused=fused)
+    kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
+    return kind(trained, rate, weight_decay=decay, fused=fused)
+
+
+def _half_cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def learning_rate(config: LoopConfig, step: int, steps: int) -> float:
+    """For the update after `step` earlier ones. Every schedule follows the warm-up."""
+    warmup = config.warmup * steps
+    if step < warmup:
+        one_cycle = config.schedule == "one-cycle"
+        factor = _half_cosine(_ONE_CYCLE_START, 1, step / warmup) if one_cycle else min((step + 1) / warmup, 1)
+    elif config.schedule in ("one-cycle", "cosine"):
+        factor = _half_cosine(1, 0, (step - warmup) / (steps - warmup))
+    else:
+        periods = (step - warmup) / config.decay_steps
+        factor = config.decay ** (math.floor(periods) if config.schedule == "step" else periods)
+    return config.learning_rate * factor
+
+
+def dropout(config: LoopConfig, progress: float) -> float:
+    """Up from 0 to the peak at half way, and down again."""
+    return config.dropout * (1 - abs(2 * progress - 1))
