@@ -119,7 +119,7 @@ def _open_container(path: Path, stack: ExitStack) -> Recording:
     try:
         # Naming the format and passing an open file keeps FFmpeg from following playlists or URLs.
         kind = {".aac": "aac", ".webm": "matroska"}.get(path.suffix.lower(), "mov")
-        container = stack.enter_context(av.open(stack.enter_context(path.open("rb")), "r", format=kind))  # noqa: SIM115
+        container = stack.enter_context(av.open(stack.enter_context(path.open("rb")), "r", format=kind))
         stream = container.streams.audio[0]
     except (av.FFmpegError, IndexError):
         raise AudioError("not audio, or corrupt") from None

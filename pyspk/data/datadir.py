@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from pyspk.kaldi.text_tables import Table, read_table, write_table
-from pyspk.util.errors import UserError, first_few
+from pyspk.util.errors import UserError
 from pyspk.util.text import numbered_lines
 
 # Each table's allowed column counts; none means that the value is the rest of the line.
@@ -97,8 +97,11 @@ class DataDir:
         }
         if "utt2spk" in names and "utt2spk" not in tables and (path / "spk2utt").is_file():
             tables["utt2spk"] = read_spk2utt(path / "spk2utt")
-        if not {"wav.scp", "feats.scp", "utt2spk"} & set(tables):
-            raise UserError(f"{path} is not a Kaldi data directory: it has no wav.scp, feats.scp or utt2spk.")
+        wanted = [name for name in ("wav.scp", "feats.scp", "utt2spk") if name in names]
+        if not tables.keys() & wanted:
+            raise UserError(
+                f"{path} is not a Kaldi data directory that this step can use: it has no {' or '.join(wanted)}."
+            )
         return cls(tables, path)
 
     def __contains__(self, name: str) -> bool:
@@ -151,15 +154,6 @@ class DataDir:
 
     def without(self, *names: str) -> Self:
         return type(self)({name: table for name, table in self.tables.items() if name not in names}, self.path)
-
-    def require_complete(self, name: str) -> None:
-        """Refuse if an utterance has no line in a table."""
-        missing = [utterance for utterance in self.utterances() if utterance not in self[name]]
-        if missing:
-            raise UserError(
-                f"{self.path / name} lacks {len(missing)} utterances of {self.utterance_table}: {first_few(missing)}. "
-                "Add them, or drop them with utils/fix_data_dir.sh."
-            )
 
     def write(self, path: Path) -> None:
         """Write the tables and spk2utt in Kaldi's order, and remove tables of an earlier directory there."""

@@ -65,7 +65,8 @@ def check_programs(data: DataDir, root: Path) -> None:
 
 
 def _missing_relative(data: DataDir, table: str, name: str, root: Path) -> UserError:
-    found = next((folder for folder in (here := data.path.resolve(), *here.parents) if (folder / name).exists()), None)
+    here = data.path.resolve()
+    found = next((folder for folder in (here, *here.parents) if (folder / name).exists()), None)
     remedy = (
         f"Its paths are relative to {found}: run from there, or pass --path-root {shlex.quote(str(found))}."
         if found

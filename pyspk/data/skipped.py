@@ -37,19 +37,23 @@ class Skipped:
         self.lost += stored["lost"]
         self.notes.update(stored["notes"])
 
-    def report(self, path: Path, total: int, shown_as: Path | None = None) -> None:
-        """List the utterances in `path`, log the counts, and refuse if too many were lost."""
+    def report(self, path: Path | None, total: int) -> None:
+        """List the utterances in `path` or else in the log, give the counts, and refuse if too many were lost."""
         for note, count in sorted(self.notes.items()):
             log.log(logging.WARNING if note.startswith("upsampled") else logging.INFO, "%d utterances %s", count, note)
-        if not self.reasons:
+        if path is None:
+            for key, reason in sorted(self.reasons.items()):
+                log.warning("Skipped %s: %s", key, reason)
+        elif self.reasons:
+            write_table(path, self.reasons)
+        else:
             path.unlink(missing_ok=True)
-            return
-        write_table(path, self.reasons)
+        listed = f" They are listed in {path}." if path else ""
         if self.lost > MAX_LOST_SHARE * total:
             key, reason = next(item for item in sorted(self.reasons.items()) if item[1].startswith("unreadable"))
-            listed = "" if shown_as else f" All are listed in {path}."
             raise UserError(
                 f"{self.lost} of {total} utterances are lost, over {MAX_LOST_SHARE:.0%}. The first, '{key}', is "
-                f"{reason.rstrip('.')}.{listed} Repair or remove them."
+                f"{reason.rstrip('.')}. Repair or remove them.{listed}"
             )
-        log.warning("Skipped %d of %d utterances; %s says why", len(self.reasons), total, shown_as or path)
+        if self.reasons:
+            log.warning("Skipped %d of %d utterances.%s", len(self.reasons), total, listed)

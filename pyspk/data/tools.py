@@ -103,8 +103,8 @@ def renamed(
     return DataDir(tables, data.path)
 
 
-def listed_ids(path: Path, field: int = 1) -> set[str]:
-    return {fields[field - 1] for _, line in numbered_lines(path) if len(fields := line.split()) >= field}
+def listed_ids(path: Path) -> set[str]:
+    return {line.split()[0] for _, line in numbered_lines(path)}
 
 
 def _evenly(items: Sequence[str], count: int) -> list[str]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from pyspk.egs.config import BatchConfig, EgsConfig
 from pyspk.egs.samplers import ChunkSampler
-from pyspk.egs.store import UNKNOWN_FRONTEND, Egs, Index
-from pyspk.features.frontend import Frontend
+from pyspk.egs.store import Egs, Index
+from pyspk.features.frontend import KALDI_RECIPE, Frontend
 from pyspk.kaldi.nnet3_egs import decode_example, encode_example, scan_examples
-from pyspk.kaldi.tables import open_table
 from pyspk.kaldi.specifiers import WriteSpecifier
+from pyspk.kaldi.tables import open_table
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, stat_digest, write_json, write_lines
@@ -42,7 +42,7 @@ class ArkEgs(Egs):
             raise UserError(f"{paths[0].parent}: the archives are empty, or differ in their feature dimension.")
         note = read_json(path) if (path := paths[0].with_name(_NOTE_NAME)).is_file() else {}
         self.index = Index.of_chunks(keys, labels, lengths, note.get("speakers"), note.get("recordings"))
-        self.frontend = Frontend.from_json(note["frontend"]) if note else UNKNOWN_FRONTEND
+        self.frontend = Frontend.from_json(note["frontend"]) if note else KALDI_RECIPE
         self.dim, self.identity = int(dims[0]), stat_digest(path.resolve() for path in paths)
 
     def read_row(self, row: int, start: int, frames: int) -> Array:

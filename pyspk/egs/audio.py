@@ -31,7 +31,9 @@ def write_audio_egs(directory: Path, data: DataDir, lengths: dict[str, int], fro
     listed = data.subset(lengths)
     listed.tables["utt2num_frames"] = {key: str(frames) for key, frames in lengths.items()}
     listed.write(directory)
-    write_json(directory / NOTE_NAME, {"format_version": FORMAT_VERSION, "frontend": frontend.as_json(), "id": identity})
+    write_json(
+        directory / NOTE_NAME, {"format_version": FORMAT_VERSION, "frontend": frontend.as_json(), "id": identity}
+    )
 
 
 class AudioEgs(Egs):

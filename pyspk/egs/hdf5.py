@@ -9,8 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from pyspk.egs.store import UNKNOWN_FRONTEND, Egs, Index
-from pyspk.features.frontend import Frontend
+from pyspk.egs.store import Egs, Index
+from pyspk.features.frontend import KALDI_RECIPE, Frontend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import check_format_version, digest, stat_digest
@@ -119,7 +119,7 @@ class ChunkFileEgs(Egs):
         used, speaker = np.unique(np.concatenate(labels), return_inverse=True)
         rows, lengths = np.arange(len(speaker)), np.repeat([feats.shape[1] for feats in self._feats], counts)
         self.index = Index([f"label{label}" for label in used], [], speaker, rows, rows, np.zeros_like(rows), lengths)
-        self.frontend, self.identity = UNKNOWN_FRONTEND, stat_digest(path.resolve() for path in paths)
+        self.frontend, self.identity = KALDI_RECIPE, stat_digest(path.resolve() for path in paths)
 
     def read_row(self, row: int, start: int, frames: int) -> Array:
         file = int(np.searchsorted(self._first_rows, row, side="right")) - 1

@@ -98,7 +98,7 @@ def pack_egs(data: DataDir, frontend: Frontend, config: EgsConfig, target: Path)
                 pass
             identity = digest(data_digest(data), packer.index().length.tolist(), frontend.as_json())
             audio.write_audio_egs(directory, data, packer.lengths, frontend, identity)
-        packer.skipped.report(directory / "skipped", len(data.utterances()), shown_as=target / "skipped")
+        packer.skipped.report(target.resolve().with_name(f"{target.resolve().name}.skipped"), len(data["utt2spk"]))
         if config.format == "ark":
             packed = hdf5.Hdf5Egs(directory / hdf5.FILE_NAME)
             ark.write_ark_dir(packed, directory, target, config)

@@ -88,7 +88,9 @@ class GroupSampler:
                 "Lower batch.chunks or batch.chunk_frames."
             )
         if left_out := len(index.speakers) - len(numbers):
-            log.info("%d of %d speakers lack %d separate chunks and sit out", left_out, len(index.speakers), config.chunks)
+            log.info(
+                "%d of %d speakers lack %d separate chunks and sit out", left_out, len(index.speakers), config.chunks
+            )
         if len(numbers) < config.speakers[1]:
             log.info("Only %d speakers take part, so no batch has more than that", len(numbers))
         self._shares = speaker_shares(index, config)[numbers]

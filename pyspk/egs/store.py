@@ -10,16 +10,13 @@ from typing import Self
 import numpy as np
 
 from pyspk.data.datadir import DataDir
-from pyspk.features.frontend import KALDI_CMN_WINDOW, Frontend
-from pyspk.features.options import VOXCELEB_VAD
+from pyspk.features.frontend import Frontend
 from pyspk.util.arrays import Array, number_names
 
 _KALDI_KEY = re.compile(r"(.+)-(\d{1,9})-\d+-\d+")
 # What Kaldi's recipes and pyspk add to the id of an augmented copy.
 _COPY_SUFFIX = re.compile(r"-(reverb|noise|music|babble|aug\d+)$")
 _SPEED_PREFIX = re.compile(r"^sp\d(\.\d+)?-")
-# Egs from elsewhere are taken to follow Kaldi's x-vector recipe in all but their feature settings.
-UNKNOWN_FRONTEND = Frontend(None, VOXCELEB_VAD, KALDI_CMN_WINDOW)
 
 
 @dataclass(frozen=True)

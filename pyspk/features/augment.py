@@ -40,6 +40,10 @@ def noise_files(folder: Path) -> dict[str, list[Path]]:
     return {"noise": [path for path in _clips(folder) if not _is_rirs_noises(folder) or "noise" in path.name.lower()]}
 
 
+def sound_files(config: AugmentConfig) -> list[Path]:
+    return [path for folder in (config.rir_dir, config.noise_dir) if folder for path in _clips(folder)]
+
+
 class Augmenter:
     """Applies a config's effects. Without folders of rooms and noises, it generates them."""
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pyspk.features.options import (
+    VOXCELEB_VAD,
     FeatureOptions,
     VadOptions,
     features_from_json,
@@ -24,7 +25,9 @@ _CMN_BLOCK_FRAMES = 1 << 14
 def energy_vad(log_energy: Array, options: VadOptions) -> Array:
     """Kaldi's compute-vad: a boolean for each frame."""
     frames, context = len(log_energy), options.vad_frames_context
-    threshold = options.vad_energy_threshold + options.vad_energy_mean_scale * log_energy.sum(dtype=float) / (frames or 1)
+    threshold = options.vad_energy_threshold + options.vad_energy_mean_scale * log_energy.sum(dtype=float) / (
+        frames or 1
+    )
     loud = np.concatenate([[0], np.cumsum(log_energy > np.float32(threshold))])
     start, end = np.maximum(np.arange(frames) - context, 0), np.minimum(np.arange(frames) + context + 1, frames)
     return loud[end] - loud[start] >= (end - start).astype(np.float32) * np.float32(options.vad_proportion_threshold)
@@ -87,3 +90,9 @@ class Frontend:
 
         features, energy = extractor_for(self.audio_options())(blocks)
         return self.prepare(features, energy_vad(energy, self.vad) if self.vad else None)
+
+
+# For features that arrive normalised and free of silence.
+PREPARED = Frontend(None, None, 0)
+# For features, egs and networks from Kaldi's x-vector recipe.
+KALDI_RECIPE = Frontend(None, VOXCELEB_VAD, KALDI_CMN_WINDOW)

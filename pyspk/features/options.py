@@ -113,7 +113,6 @@ class VadOptions:
 
 FeatureOptions = MfccOptions | FbankOptions
 _KINDS: dict[str, type[MfccOptions] | type[FbankOptions]] = {"mfcc": MfccOptions, "fbank": FbankOptions}
-VOXCELEB_MFCC = MfccOptions(high_freq=7600.0, num_mel_bins=30, num_ceps=30, snip_edges=False)
 VOXCELEB_VAD = VadOptions(vad_energy_threshold=5.5, vad_frames_context=2, vad_proportion_threshold=0.12)
 
 

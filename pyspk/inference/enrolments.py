@@ -35,7 +35,9 @@ class Enrolments:
         note = read_json(self._note)
         check_format_version(self._note, note.get("format_version"), FORMAT_VERSION)
         if note["model"] != self._identity:
-            raise UserError(f"{self._directory} was enrolled with another model. Use that one, or enrol again elsewhere.")
+            raise UserError(
+                f"{self._directory} was enrolled with another model. Use that one, or enrol again elsewhere."
+            )
         return dict(checked_vectors(self._archive)) if self._archive.is_file() else {}
 
     def speakers(self) -> dict[str, tuple[Array, Array]]:

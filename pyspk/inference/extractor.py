@@ -9,6 +9,7 @@ import numpy as np
 
 from pyspk.model.card import ModelCard
 from pyspk.model.weights import load_network
+from pyspk.nn.config import POOLING_LAYER
 from pyspk.nn.devices import choose_device, choose_dtype
 from pyspk.nn.embedder import Embedder, evenly_spaced_crops
 from pyspk.util.arrays import Array
@@ -29,8 +30,8 @@ class Extractor:
         self.card = card = ModelCard.read(model)
         if layer is not None and card.network.relation and layer != card.network.embedding_layer:
             raise UserError("a relation network's embedding is its last layer; its module could score no other.")
-        if layer is not None and not 0 <= layer < len(card.network.dense):
-            raise UserError(f"{model} has the dense layers 0 to {len(card.network.dense) - 1}, not {layer}.")
+        if layer is not None and not POOLING_LAYER <= layer < len(card.network.dense):
+            raise UserError(f"{model} has the layers -1 (pooling) to {len(card.network.dense) - 1}, not {layer}.")
         chosen = choose_device(device)
         network = load_network(model, card).to(chosen)
         self._embedder = Embedder(network, card.min_chunk, card.max_chunk, layer, choose_dtype(precision, chosen))

@@ -154,7 +154,9 @@ class SpeakerModel:
         threshold = _threshold(p_target) + float(np.log(len(speakers)))  # The speakers share that probability.
         llrs = self._compare(list(speakers.values()), audio, sample_rate)[1]
         if llrs is None:
-            raise UserError(f"{self.directory} has no calibration, so it cannot tell unknown voices. Run pyspk calibrate.")
+            raise UserError(
+                f"{self.directory} has no calibration, so it cannot tell unknown voices. Run pyspk calibrate."
+            )
         candidates = sorted(zip(speakers, llrs.tolist(), strict=True), key=lambda pair: -pair[1])
         return Identification(candidates[0][0] if candidates[0][1] >= threshold else None, candidates, threshold)
 

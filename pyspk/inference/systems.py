@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from pyspk.kaldi.tables import read_array
-from pyspk.scoring.choice import COHORT_FILE, SystemChoice
 from pyspk.scoring.backend import Backend
+from pyspk.scoring.choice import COHORT_FILE, SystemChoice
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer, PldaScorer, Scorer
 from pyspk.scoring.system import System
 from pyspk.util.arrays import Array
@@ -43,7 +43,9 @@ def build_system(
     if choice.norm is None:
         return System(scorer)
     if cohort is None:
-        stored = [folder / COHORT_FILE for folder in (backend_dir, model) if folder and (folder / COHORT_FILE).is_file()]
+        stored = [
+            folder / COHORT_FILE for folder in (backend_dir, model) if folder and (folder / COHORT_FILE).is_file()
+        ]
         if not stored:
             raise UserError("score normalisation needs a cohort: pass --cohort, or --model with a trained back end.")
         cohort = read_array(stored[0])

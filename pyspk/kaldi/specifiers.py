@@ -65,3 +65,7 @@ def parse_wspecifier(specifier: str | Path) -> WriteSpecifier:
     if "ark" not in options[: options.index("scp")] or not script or archive == "-" or archive.startswith("|"):
         raise UserError(f"'{specifier}': to write a script file, use 'ark,scp:FILE.ark,FILE.scp'.")
     return WriteSpecifier(archive, script, "t" in options)
+
+
+def is_wspecifier(text: str) -> bool:
+    return _split(text, _WRITE_OPTIONS) is not None

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pyspk.features.frontend import Frontend
+from pyspk.features.frontend import KALDI_RECIPE, PREPARED, Frontend
+from pyspk.features.options import FeatureOptions, VadOptions
 from pyspk.nn.config import NetworkConfig
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE
@@ -17,6 +18,7 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 CLASSIFIER_FILE = "classifier.safetensors"
 TRAINING_FILE = "training.json"
+TRUST_VARIABLE = "PYSPK_TRUST"
 MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, CLASSIFIER_FILE, SYSTEM_FILE, COHORT_FILE, TRAINING_FILE, *BACKEND_FILES)
 
 
@@ -54,3 +56,21 @@ def model_identity(directory: Path) -> str:
     """Equal for copies of a model, and different for models whose embeddings differ."""
     card = ModelCard.read(directory)
     return digest(content_digest(directory / WEIGHTS_FILE), card.frontend.as_json(), card.network.embedding_layer)
+
+
+def describe_features(
+    directory: Path, features: FeatureOptions, vad: VadOptions | None, cmn_window: int | None
+) -> Frontend:
+    """Record the settings that a model was trained on without knowing them.
+
+    Prepared features had VAD and CMN applied beforehand: unless they are given, those of Kaldi's recipe.
+    """
+    card = ModelCard.read(directory)
+    if features.dim != card.feature_dim:
+        raise UserError(f"these settings give {features.dim} dimensions, but {directory} takes {card.feature_dim}.")
+    known = KALDI_RECIPE if card.frontend == PREPARED else card.frontend
+    frontend = Frontend(
+        features, vad or known.vad, known.cmn_window if cmn_window is None else cmn_window, known.channel
+    )
+    dataclasses.replace(card, frontend=frontend).write(directory)
+    return frontend

@@ -12,6 +12,7 @@ from pyspk.kaldi.conf import conf_lines
 from pyspk.kaldi.nnet3 import Component, Nnet3, Value, write_nnet3
 from pyspk.model.card import ModelCard
 from pyspk.model.weights import load_network
+from pyspk.nn.config import POOLING_LAYER
 from pyspk.nn.network import Dense, Network
 from pyspk.nn.pooling import VARIANCE_FLOOR
 from pyspk.nn.tdnn import TdnnLayer
@@ -115,6 +116,8 @@ def export_kaldi(model: Path, target: Path) -> str:
             "with statistics pooling and without unit-length output; export others with --format onnx."
         )
     embedding = f"tdnn{len(config.layers) + 1 + config.embedding_layer}.affine"
+    if config.embedding_layer == POOLING_LAYER:
+        embedding = "Round(stats-pooling, 1)"
     with atomic_dir(target, _PIPELINE_FILE) as directory:
         write_nnet3(directory / "final.raw", _to_nnet3(load_network(model, card), card.max_chunk))
         files = {"extract.config": f"output-node name=output input={embedding}", "cmn_window": frontend.cmn_window}

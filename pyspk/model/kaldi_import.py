@@ -97,7 +97,9 @@ def _layers(nodes: list[_Node], may_end_in_affine: bool) -> list[list[_Node]]:
     """Group nodes as affine, ReLU and batch norm."""
     layers = [nodes[start : start + 3] for start in range(0, len(nodes), 3)]
     for layer in layers:
-        for node, kinds in zip(layer, (AFFINE_KINDS, ["RectifiedLinearComponent"], ["BatchNormComponent"]), strict=False):
+        for node, kinds in zip(
+            layer, (AFFINE_KINDS, ["RectifiedLinearComponent"], ["BatchNormComponent"]), strict=False
+        ):
             if node.component.kind not in kinds:
                 raise UserError(f"'{node.name}' is a {node.component.kind} where an x-vector network has a {kinds[0]}")
     if not layers or len(layers[-1]) != (1 if may_end_in_affine else 3):
@@ -143,8 +145,15 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
     for number, (affine, _, norm) in enumerate(frame_layers):
         weight, dilation = _convolution(affine)
         shapes.append((len(weight), weight.shape[2], dilation))
-        weights |= {f"encoder.{number}.conv.weight": weight, f"encoder.{number}.conv.bias": _array(affine, "BiasParams")}
+        weights |= {
+            f"encoder.{number}.conv.weight": weight,
+            f"encoder.{number}.conv.bias": _array(affine, "BiasParams"),
+        }
         weights |= _norm_weights(norm, f"encoder.{number}")
+    if not chain[at + 2 :]:  # The embedding is the pooling layer; training needs some layer above it.
+        pooled = 2 * shapes[-1][0]
+        identity = {"LinearParams": np.eye(pooled), "BiasParams": np.zeros(pooled)}
+        chain = [*chain, _Node("identity", Component(AFFINE_KINDS[0], dict(identity)), [0])]
     for number, (affine, *rest) in enumerate(_layers(chain[at + 2 :], may_end_in_affine=True)):
         if affine.offsets != [0]:
             raise UserError(f"'{affine.name}' splices frames after pooling, which is not supported")
@@ -156,7 +165,7 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
     config = NetworkConfig.parse(settings | {"embedding_layer": len(widths) - 1}, "its shape")
     network = Network(config, weights["encoder.0.conv.weight"].shape[1])
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
-    return network, _pooling_reach(chain[at], chain[at + 1])
+    return network.eval(), _pooling_reach(chain[at], chain[at + 1])
 
 
 def _first_file(folders: list[Path], name: str) -> Path | None:
@@ -207,7 +216,8 @@ def import_kaldi(
     card = ModelCard(network.config, network.feature_dim, Frontend(features, vad, cmn_window), min_chunk, max_chunk)
 
     backend_folder = next((f for f in (source, source / "xvectors_train") if (f / "mean.vec").is_file()), source)
-    Backend.read(backend_folder).project(np.zeros((1, network.config.embedding_dim)))  # Refuses another model's.
+    embedding = network.embed(torch.zeros(1, min_chunk, network.feature_dim)).detach().numpy()
+    Backend.read(backend_folder).project(embedding)  # Refuses the back end of another model.
     if (target / CARD_FILE).is_file():
         move_aside(target)
     with atomic_dir(target, CARD_FILE) as directory:

@@ -7,13 +7,11 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from pyspk.model.card import WEIGHTS_FILE, ModelCard
+from pyspk.model.card import TRUST_VARIABLE, WEIGHTS_FILE, ModelCard
 from pyspk.nn.config import is_import_path
 from pyspk.nn.network import Network
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_bytes
-
-TRUST_VARIABLE = "PYSPK_TRUST"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -45,5 +43,7 @@ def load_network(directory: Path, card: ModelCard, trusted: Collection[str] = ()
     try:
         network.load_state_dict(read_tensors(directory / WEIGHTS_FILE))
     except RuntimeError as error:
-        raise UserError(f"{directory}: the weights do not fit model.json: {' '.join(str(error).split())[:300]}") from None
+        raise UserError(
+            f"{directory}: the weights do not fit model.json: {' '.join(str(error).split())[:300]}"
+        ) from None
     return network.eval()

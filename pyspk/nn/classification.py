@@ -55,4 +55,6 @@ class MarginSoftmax(nn.Module):
 def build_classifier(config: LossConfig, dim: int, speakers: int) -> nn.Module:
     if is_import_path(config.name):
         return build_plugin(config.name, dim, speakers, **config.options)
-    return MarginSoftmax(dim, speakers, config) if config.name in ("am-softmax", "aam-softmax") else Softmax(dim, speakers)
+    return (
+        MarginSoftmax(dim, speakers, config) if config.name in ("am-softmax", "aam-softmax") else Softmax(dim, speakers)
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from pyspk.util.errors import nearest
 from pyspk.util.settings import Settings
@@ -18,6 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "resnet34": {"channels": 32, "dense": [256], "output": "linear"},
     "rescnn": {"channels": 64, "pooling": "mean", "dense": [512], "output": "unit"},
 }
+POOLING_LAYER = -1
 CLASSIFICATION_LOSSES = ("softmax", "am-softmax", "aam-softmax")
 GROUP_LOSSES = ("prototypical", "angular-prototypical", "ge2e", "softmax-prototypical", "triplet", "relation")
 LOSSES = (*CLASSIFICATION_LOSSES, *GROUP_LOSSES, "hard-triplet")
@@ -45,7 +46,7 @@ class NetworkConfig(Settings):
     pooling_noise: NonNegativeFloat = 0
     dense: tuple[PositiveInt, ...] = Field((512, 512), min_length=1)
     output: Literal["hidden", "linear", "normalised", "unit"] = "hidden"
-    embedding_layer: NonNegativeInt = 0
+    embedding_layer: int = Field(0, ge=POOLING_LAYER)
     relation: Literal["concatenate", "compare"] | None = None
     relation_width: PositiveInt = 512
 
@@ -62,7 +63,9 @@ class NetworkConfig(Settings):
         if self.encoder == "ecapa" and (self.channels or 0) % 8:
             raise ValueError("ecapa's channels must be a multiple of 8")
         if self.embedding_layer >= len(self.dense):
-            raise ValueError(f"embedding_layer counts the {len(self.dense)} dense layers from 0")
+            raise ValueError(
+                f"embedding_layer counts the {len(self.dense)} dense layers from 0; -1 is the pooling layer"
+            )
         if self.relation and self.embedding_layer != len(self.dense) - 1:
             raise ValueError("a relation module compares the last layer, so that must be embedding_layer")
         return self
@@ -70,10 +73,6 @@ class NetworkConfig(Settings):
     @property
     def is_tdnn(self) -> bool:
         return self.encoder.startswith("xvector") and not is_import_path(self.encoder)
-
-    @property
-    def embedding_dim(self) -> int:
-        return self.dense[self.embedding_layer]
 
 
 class LossConfig(Settings):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pyspk.nn.config import NetworkConfig
+from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.ecapa import Ecapa
 from pyspk.nn.plugins import build_plugin
 from pyspk.nn.pooling import POOLINGS
@@ -91,9 +91,12 @@ class Network(nn.Module):
         return self.dense(self.pool(features)).float()
 
     def embed(self, features: Tensor, lengths: Tensor | None = None, layer: int | None = None) -> Tensor:
-        """(batch, time, features) -> (batch, width of that dense layer)"""
+        """(batch, time, features) -> (batch, width of that layer)"""
         layer = self.config.embedding_layer if layer is None else layer
-        return cast(Dense, self.dense[layer]).embed(self.dense[:layer](self.pool(features, lengths))).float()
+        pooled = self.pool(features, lengths)
+        if layer == POOLING_LAYER:
+            return pooled.float()
+        return cast(Dense, self.dense[layer]).embed(self.dense[:layer](pooled)).float()
 
     def set_dropout(self, probability: float) -> None:
         for module in (*self.dense.modules(), *(self.encoder.modules() if self.config.is_tdnn else ())):

@@ -55,7 +55,9 @@ class ResNet34(_ImageEncoder):
         inputs = channels
         for stage, blocks in enumerate((3, 4, 6, 3)):
             for block in range(blocks):
-                layers.append(ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, nn.ReLU, excite))
+                layers.append(
+                    ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, nn.ReLU, excite)
+                )
                 inputs = channels << stage
         super().__init__(layers, feature_dim, inputs, stride=8)
 

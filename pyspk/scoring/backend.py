@@ -47,12 +47,20 @@ class Backend:
             write_plda(directory / "plda", self.plda, text)
 
     @classmethod
-    def train(cls, records: Callable[[], Iterable[tuple[str, Array]]], lda_dim: int, shrinkage: float = 0.0) -> Self:
+    def train(
+        cls,
+        records: Callable[[], Iterable[tuple[str, Array]]],
+        lda_dim: int | None,
+        shrinkage: float = 0.0,
+        with_plda: bool = True,
+    ) -> Self:
         """`records` yields (speaker, vector), and is called twice so that the vectors need not fit in memory."""
         statistics = SpeakerStatistics.gather(labelled_blocks(records()))
         projection = estimate_lda(statistics, lda_dim, shrinkage)
         # LDA follows mean subtraction, so its offset is zero.
         lda = cls(statistics.mean.astype(np.float32), np.pad(projection, ((0, 0), (0, 1))).astype(np.float32))
+        if not with_plda:
+            return lda
         projected = ((speakers, lda.project(vectors)) for speakers, vectors in labelled_blocks(records()))
         return cls(lda.mean, lda.transform, estimate_plda(SpeakerStatistics.gather(projected)))
 

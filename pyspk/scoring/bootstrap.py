@@ -9,6 +9,8 @@ from pyspk.scoring.trials import Trials
 from pyspk.util.arrays import Array, number_names
 
 _LEVELS = 2000
+# Long lists get fewer resamplings by default; their intervals are narrow anyway.
+_RESAMPLED_TRIALS = 50_000_000
 
 
 def trial_speakers(trials: Trials, utt2spk: Mapping[str, str] | None = None) -> tuple[Array, Array]:
@@ -26,7 +28,9 @@ def trial_speakers(trials: Trials, utt2spk: Mapping[str, str] | None = None) -> 
     return components[enroll], components[test]
 
 
-def bootstrap_eers(scores: Array, is_target: Array, speakers: tuple[Array, Array], replicates: int = 300) -> Array:
+def bootstrap_eers(
+    scores: Array, is_target: Array, speakers: tuple[Array, Array], replicates: int | None = None
+) -> Array:
     """EERs of resampled speaker sets. The draws depend on the trials alone, so systems can be compared pairwise."""
     rng = np.random.default_rng(0)
     levels = np.unique(np.quantile(scores[is_target], np.linspace(0, 1, _LEVELS)))
@@ -35,7 +39,7 @@ def bootstrap_eers(scores: Array, is_target: Array, speakers: tuple[Array, Array
     target_level, target_speaker = level[is_target], speakers[0][is_target]
     other_level, first, second = level[~is_target], speakers[0][~is_target], speakers[1][~is_target]
     eers = []
-    for _ in range(replicates):
+    for _ in range(replicates or min(max(_RESAMPLED_TRIALS // len(scores), 50), 300)):
         drawn = np.bincount(rng.integers(count, size=count), minlength=count).astype(np.float64)
         targets = np.bincount(target_level, drawn[target_speaker], len(levels) + 1)
         nontargets = np.bincount(other_level, drawn[first] * drawn[second], len(levels) + 1)

@@ -27,16 +27,20 @@ def _diagonalise(within: Array, between: Array, name: str = "") -> tuple[Array, 
     return rotation[:, ::-1].T @ whiten, np.maximum(ratios[::-1], 0)
 
 
-def estimate_lda(statistics: SpeakerStatistics, dim: int, shrinkage: float = 0.0) -> Array:
-    """The projection (dim, input dim). `shrinkage` adds that share of the mean variance to every direction."""
+def estimate_lda(statistics: SpeakerStatistics, dim: int | None, shrinkage: float = 0.0) -> Array:
+    """The projection (dim, input dim); without `dim` it keeps every dimension.
+
+    `shrinkage` adds that share of the mean within-speaker variance to every direction.
+    """
     counts, centred = statistics.counts, statistics.means - statistics.mean
     input_dim = centred.shape[1]
     supported = min(input_dim, len(counts) - 1, int(counts.sum()) - len(counts))
-    if dim > supported:
+    if dim and dim > supported:
         log.info("LDA: the data supports %d dimensions, so that many are kept instead of %d", supported, dim)
+        dim = supported
     within = statistics.within_scatter / counts.sum()
     within = within + shrinkage * np.trace(within) / input_dim * np.eye(input_dim)
-    return _diagonalise(within, (centred.T * counts) @ centred / counts.sum(), "LDA")[0][: min(dim, supported)]
+    return _diagonalise(within, (centred.T * counts) @ centred / counts.sum(), "LDA")[0][:dim]
 
 
 def estimate_plda(statistics: SpeakerStatistics) -> Plda:

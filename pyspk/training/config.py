@@ -63,10 +63,17 @@ class TrainConfig(LoopConfig):
     init: Path | None = None
 
 
+class HeadLossConfig(LossConfig):
+    """A relation network always trains with its own loss; `name` is for the protonet."""
+
+    name: str = "prototypical"
+
+
 class MetaConfig(LoopConfig):
     """Without `dense`, the published heads: four layers of 512 for a protonet, three for a relation network."""
 
     enabled: bool = True
+    loss: HeadLossConfig = Field(default_factory=HeadLossConfig)
     dense: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     keep_embedding: bool = False
     join: Literal["concatenate", "compare"] = "concatenate"

@@ -77,7 +77,9 @@ class Feeder:
 
     def load(self, chunks: Chunks, rng: np.random.Generator) -> Tensor:
         if self._resident is not None:
-            return self.host_tensor((self._first_frames[chunks.rows] + chunks.starts)[:, None] + np.arange(chunks.frames))
+            return self.host_tensor(
+                (self._first_frames[chunks.rows] + chunks.starts)[:, None] + np.arange(chunks.frames)
+            )
         batch = self.egs.read(chunks)
         if self._augmenter:
             batch = np.stack([self._augmenter.corrupt(crop.ravel(), rng) for crop in batch])

@@ -127,7 +127,11 @@ class Trainer:
         if figures["kept"]:
             write_checkpoint(self._best, {"objective": self.objective.state_dict()})
         shown = {"loss": "loss {:.3f}", "accuracy": "accuracy {:.1%}", "valid_accuracy": "closed-set {:.1%}"}
-        shown |= {"valid_eer": "validation EER {:.2f}%", "valid_min_dcf": "minDCF {:.3f}", "averaged": "mean of last {}"}
+        shown |= {
+            "valid_eer": "validation EER {:.2f}%",
+            "valid_min_dcf": "minDCF {:.3f}",
+            "averaged": "mean of last {}",
+        }
         parts = (text.format(figures[name]) for name, text in shown.items() if name in figures)
         log.info("step %d/%d: %s", self.step, self.steps, ", ".join(parts))
         for name in figures.keys() - {"step", "kept"} if self._board else ():

@@ -47,7 +47,9 @@ class Objective(nn.Module):
         classifies = isinstance(self.sampler, ChunkSampler) or config.loss.name == "softmax-prototypical"
         dim = network.config.dense[-1]
         self.classifier = build_classifier(config.loss, dim, len(index.speakers)) if classifies else None
-        self._frame_layers = [part for part in (network.input_norm, network.encoder, network.pooling) if part is not None]
+        self._frame_layers = [
+            part for part in (network.input_norm, network.encoder, network.pooling) if part is not None
+        ]
         for part in self._frame_layers:
             part.requires_grad_(not config.freeze_frames)
 

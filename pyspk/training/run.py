@@ -15,7 +15,7 @@ from pyspk.egs.audio import SpeedPerturbed
 from pyspk.egs.opening import open_diagnostic_egs, open_egs
 from pyspk.egs.store import Egs, without_speakers_of
 from pyspk.features.augment_config import AugmentConfig
-from pyspk.features.frontend import Frontend
+from pyspk.features.frontend import PREPARED, Frontend
 from pyspk.model.card import CARD_FILE, CLASSIFIER_FILE, TRAINING_FILE, ModelCard, model_identity
 from pyspk.model.weights import save_model, write_tensors
 from pyspk.nn.devices import choose_device
@@ -61,9 +61,8 @@ class Training:
     def train_head(self, head: str, config: MetaConfig, init: Path, target: Path, trusted: str = "") -> None:
         torch.manual_seed(config.seed)
         network = starting.meta_network(starting.load_initial(init, self.feature_dim, trusted), head, config)
-        if "name" not in config.loss.model_fields_set:
-            loss = config.loss.model_copy(update={"name": "relation" if head == "relation" else "prototypical"})
-            config = config.model_copy(update={"loss": loss})
+        if head == "relation":
+            config = config.model_copy(update={"loss": config.loss.model_copy(update={"name": "relation"})})
         self._train(network, config, init, target)
 
     def _frontend(self, init: Path | None) -> Frontend:
@@ -146,7 +145,7 @@ def open_training(
             logging.getLogger("pyspk").setLevel(logging.ERROR)
         egs, validator = open_egs(egs_dir), None
         if prepared:
-            egs.frontend = Frontend(None, None, 0)
+            egs.frontend = PREPARED
         if valid_data is None:
             log.info("Without --valid-data there is no validation EER, and the last checkpoint is kept")
         else:

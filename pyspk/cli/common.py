@@ -1,0 +1,68 @@
+"""Argument types and options that several commands share."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from pyspk.recipe.config import Config
+
+Decorator = Callable[[Callable[..., Any]], Any]
+PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
+COUNT = click.IntRange(min=1)
+PROBABILITY = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+path_root_option = click.option(
+    "--path-root", type=DIRECTORY, default=".", help="Where the relative paths in .scp files start."
+)
+label_column_option = click.option(
+    "--label-column",
+    type=click.Choice(["first", "last"]),
+    help="Where the trials' labels are, if ids look like labels.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+ngpu_option = click.option("--ngpu", type=COUNT, default=1, help="Run this many processes under torchrun, a GPU each.")
+set_option = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a config value.")
+config_options = stacked(click.option("--config", help="A YAML config.  [default: conf/xvector.yaml]"), set_option)
+job_options = stacked(
+    click.option("--nj", type=COUNT, default=1, help="Number of parallel jobs."),
+    click.option("--cmd", help="A Kaldi launcher for the jobs, such as 'queue.pl --mem 4G'."),
+)
+feature_conf_options = stacked(
+    click.option("--mfcc-config", type=FILE),
+    click.option("--fbank-config", type=FILE),
+    click.option("--vad-config", type=FILE),
+)
+
+
+def read_config(config: str | None, overrides: tuple[str, ...]) -> "Config":
+    from pyspk.recipe.config import load_config, parse_override
+    from pyspk.recipe.layout import find_conf
+
+    path = find_conf(config, Path()) if config else find_conf("xvector.yaml")
+    return load_config(path, [parse_override(assignment) for assignment in overrides])
+
+
+def spread_over_gpus(count: int) -> None:
+    """Replace this process by torchrun, running the same command `count` times."""
+    if count > 1 and "LOCAL_RANK" not in os.environ:
+        launcher = ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc-per-node={count}", "--rdzv-backend=c10d"]
+        launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--module", "--"]
+        os.execv(sys.executable, [sys.executable, "-P", *launcher, "pyspk", *sys.argv[1:]])

@@ -1,0 +1,131 @@
+"""Commands that make and copy features."""
+
+from pathlib import Path
+
+import click
+
+from pyspk.cli.common import (
+    DIRECTORY,
+    FILE,
+    PATH,
+    Decorator,
+    config_options,
+    job_options,
+    path_root_option,
+    read_config,
+    stacked,
+)
+
+group = click.Group()
+_folders = stacked(
+    click.argument("data", type=DIRECTORY),
+    click.argument("log_dir", type=PATH, required=False),
+    click.argument("ark_dir", type=PATH, required=False),
+)
+
+
+def _feature_options(kind: str) -> Decorator:
+    return stacked(
+        click.option(f"--{kind}-config", "conf", type=FILE, help=f"[default: conf/{kind}.conf]"),
+        click.option("--vad-config", type=FILE, help="Also write vad.scp, from each frame's energy."),
+        click.option("--compress", type=bool, default=True),
+        click.option("--write-utt2num-frames", type=bool, default=True),
+        click.option("--channel", type=click.IntRange(min=0), default=0, help="Of audio with several."),
+        job_options,
+        path_root_option,
+        _folders,
+    )
+
+
+def _add_feature_command(kind: str) -> None:
+    @group.command(f"make-{kind}", help=f"Add feats.scp with {kind} features to the data directory DATA.")
+    @_feature_options(kind)
+    def make(
+        conf: Path | None,
+        vad_config: Path | None,
+        compress: bool,
+        write_utt2num_frames: bool,
+        channel: int,
+        nj: int,
+        cmd: str | None,
+        path_root: Path,
+        data: Path,
+        log_dir: Path | None,
+        ark_dir: Path | None,
+    ) -> None:
+        from pyspk.data.datadir import AUDIO_TABLES
+        from pyspk.data.opening import open_tables
+        from pyspk.features.frontend import Frontend
+        from pyspk.features.options import read_feature_conf, read_vad_conf
+        from pyspk.recipe.feature_steps import add_tables, compute_features
+        from pyspk.recipe.jobs import JobOptions
+        from pyspk.recipe.layout import find_conf
+
+        options = read_feature_conf(kind, conf or find_conf(f"{kind}.conf"))
+        frontend = Frontend(options, read_vad_conf(vad_config) if vad_config else None, 0, channel)
+        audio = open_tables(data, (*AUDIO_TABLES, "utt2spk"), path_root)
+        prefix = (ark_dir or data / "data") / f"raw_{kind}_{data.resolve().name}"
+        tables = compute_features(audio, frontend, prefix, JobOptions(nj, cmd, log_dir or data / "log"), compress)
+        add_tables(data, {name: t for name, t in tables.items() if write_utt2num_frames or name != "utt2num_frames"})
+
+
+_add_feature_command("mfcc")
+_add_feature_command("fbank")
+
+
+@group.command("compute-vad")
+@click.option("--vad-config", type=FILE, help="[default: conf/vad.conf]")
+@job_options
+@path_root_option
+@_folders
+def compute_vad(
+    vad_config: Path | None,
+    nj: int,
+    cmd: str | None,
+    path_root: Path,
+    data: Path,
+    log_dir: Path | None,
+    ark_dir: Path | None,
+) -> None:
+    """Add vad.scp to DATA, from the energy in its feats.scp."""
+    from pyspk.data.opening import open_tables
+    from pyspk.features.options import read_vad_conf
+    from pyspk.recipe import feature_steps
+    from pyspk.recipe.jobs import JobOptions
+    from pyspk.recipe.layout import find_conf
+
+    vad, feats = read_vad_conf(vad_config or find_conf("vad.conf")), open_tables(data, ["feats.scp"], path_root)
+    prefix = (ark_dir or data / "data") / f"vad_{data.resolve().name}"
+    feature_steps.add_tables(
+        data, feature_steps.compute_vad(feats, vad, prefix, JobOptions(nj, cmd, log_dir or data / "log"))
+    )
+
+
+@group.command()
+@config_options
+@job_options
+@path_root_option
+@click.argument("data", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def augment(
+    config: str | None, overrides: tuple[str, ...], nj: int, cmd: str | None, path_root: Path, data: Path, out: Path
+) -> None:
+    """Write a data directory with the augmented audio that the config describes."""
+    from pyspk.data.opening import open_data
+    from pyspk.recipe.feature_steps import augment_audio
+    from pyspk.recipe.jobs import JobOptions
+
+    settings = read_config(config, overrides)
+    source, frontend = open_data(data, path_root, settings.data.name_pattern), settings.frontend(None, from_feats=False)
+    augment_audio(source, settings.augment, frontend, settings.data.seed, out, JobOptions(nj, cmd, out / "log"))
+
+
+@group.command("copy-table")
+@click.option("--compress", type=bool, default=False)
+@click.argument("rspecifier")
+@click.argument("wspecifier")
+def copy_table(compress: bool, rspecifier: str, wspecifier: str) -> None:
+    """Copy matrices or vectors, like copy-feats and copy-vector."""
+    from pyspk.kaldi.tables import read_arrays, write_arrays
+
+    write_arrays(wspecifier, ((key, array.astype("float32")) for key, array in read_arrays(rspecifier)), compress)

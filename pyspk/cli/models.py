@@ -1,0 +1,79 @@
+"""Commands that import, export and amend models."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pyspk.cli.common import DIRECTORY, PATH, feature_conf_options
+
+if TYPE_CHECKING:
+    from pyspk.features.options import FeatureOptions, VadOptions
+
+group = click.Group()
+_cmn_option = click.option("--cmn-window", type=click.IntRange(min=0), help="Frames of sliding CMN; 0 for none.")
+
+
+def _read_confs(
+    mfcc: Path | None, fbank: Path | None, vad: Path | None
+) -> tuple["FeatureOptions | None", "VadOptions | None"]:
+    from pyspk.features.options import read_feature_conf, read_vad_conf
+
+    if mfcc and fbank:
+        raise click.UsageError("Give --mfcc-config or --fbank-config, not both.")
+    features = read_feature_conf("mfcc", mfcc) if mfcc else read_feature_conf("fbank", fbank) if fbank else None
+    return features, read_vad_conf(vad) if vad else None
+
+
+@group.command("import-kaldi")
+@feature_conf_options
+@_cmn_option
+@click.argument("nnet_dir", type=DIRECTORY)
+@click.argument("model", type=PATH)
+def import_kaldi(
+    mfcc_config: Path | None,
+    fbank_config: Path | None,
+    vad_config: Path | None,
+    cmn_window: int | None,
+    nnet_dir: Path,
+    model: Path,
+) -> None:
+    """Make a model from Kaldi's final.raw and extract.config."""
+    from pyspk.model import kaldi_import
+
+    kaldi_import.import_kaldi(nnet_dir, model, *_read_confs(mfcc_config, fbank_config, vad_config), cmn_window)
+
+
+@group.command()
+@click.option("--format", "target_format", type=click.Choice(["kaldi", "onnx"]), required=True)
+@click.argument("model", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def export(target_format: str, model: Path, out: Path) -> None:
+    """Write MODEL as a Kaldi directory or an ONNX file."""
+    if target_format == "kaldi":
+        from pyspk.model.kaldi_export import export_kaldi
+
+        click.echo(f"Wrote {out}. Give nnet3-xvector-compute these features:\n{export_kaldi(model, out)}")
+    else:
+        from pyspk.model.onnx_export import export_onnx
+
+        out = out / "model.onnx" if out.is_dir() else out
+        click.echo(f"Wrote {out}. Under onnxruntime it is within {export_onnx(model, out):.1e} of the model, relative.")
+
+
+@group.command("set-features")
+@feature_conf_options
+@_cmn_option
+@click.argument("model", type=DIRECTORY)
+def set_features(
+    mfcc_config: Path | None, fbank_config: Path | None, vad_config: Path | None, cmn_window: int | None, model: Path
+) -> None:
+    """Tell a model how its features were made, so that it takes audio."""
+    from pyspk.model.card import describe_features
+
+    features, vad = _read_confs(mfcc_config, fbank_config, vad_config)
+    if features is None:
+        raise click.UsageError("Give --mfcc-config or --fbank-config.")
+    frontend = describe_features(model, features, vad, cmn_window)
+    cmn = f"CMN over {frontend.cmn_window} frames" if frontend.cmn_window else "no CMN"
+    click.echo(f"{model} now takes audio: {features.kind}, {cmn}, {'energy VAD' if frontend.vad else 'no VAD'}.")

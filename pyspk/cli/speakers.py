@@ -1,0 +1,115 @@
+"""Commands that use a trained model."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pyspk
+from pyspk.cli.common import (
+    COUNT,
+    DIRECTORY,
+    FILE,
+    PATH,
+    PROBABILITY,
+    device_option,
+    job_options,
+    json_option,
+    ngpu_option,
+    path_root_option,
+    spread_over_gpus,
+)
+
+group = click.Group()
+_model_argument = click.argument("model", type=DIRECTORY)
+
+
+@group.command()
+@job_options
+@ngpu_option
+@path_root_option
+@click.option("--cmn/--no-cmn", default=True, help="--no-cmn is for features that are already normalised.")
+@click.option("--vad/--no-vad", default=True, help="--no-vad keeps every frame.")
+@click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: the model's]")
+@click.option("--layer", type=int, help="The dense layer to take, from 0; -1 is pooling.  [default: the model's]")
+@click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, and average them.")
+@click.option("--crop-frames", type=COUNT, default=200)
+@click.option("--keep-crops", is_flag=True, help="Write the crops' embeddings as a matrix.")
+@click.option("--npz", is_flag=True, help="Also write xvector.npz, with the arrays ids and embeddings.")
+@click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16"]), default="fp32")
+@device_option
+@_model_argument
+@click.argument("data", type=DIRECTORY)
+@click.argument("out")
+def extract(
+    nj: int, cmd: str | None, ngpu: int, path_root: Path, model: Path, data: Path, out: str, **options: Any
+) -> None:
+    """Embed a data directory or a folder of audio.
+
+    OUT is a directory, for xvector.ark/scp, spk_xvector.ark/scp and num_utts.ark, or a wspecifier.
+    """
+    from pyspk.data.opening import open_data
+    from pyspk.kaldi.specifiers import is_wspecifier
+    from pyspk.recipe import extraction
+    from pyspk.recipe.jobs import JobOptions
+
+    spread_over_gpus(ngpu)
+    source, settings = open_data(data, path_root, need_speakers=False), extraction.ExtractOptions(**options)
+    if is_wspecifier(out):
+        extraction.extract_to_table(model, source, out, settings)
+    else:
+        extraction.extract(model, source, Path(out), settings, JobOptions(nj, cmd))
+
+
+@group.command()
+@json_option
+@click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability of one speaker.")
+@device_option
+@_model_argument
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+def verify(as_json: bool, p_target: float, device: str, model: Path, a: Path, b: Path) -> None:
+    """Decide whether two recordings have the same speaker."""
+    result = pyspk.load(model, device).verify(a, b, p_target=p_target)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(result)))
+    elif result.llr is None:
+        click.echo(f"score {result.score:.4f}; no decision, as the model has no calibration. Run pyspk calibrate.")
+    else:
+        decision = "same speaker" if result.same_speaker else "different speakers"
+        click.echo(
+            f"{decision}: score {result.score:.4f}, "
+            f"log-likelihood ratio {result.llr:.2f}, threshold {result.threshold:.2f}"
+        )
+
+
+@group.command()
+@device_option
+@_model_argument
+@click.argument("enrolments", type=PATH)
+@click.argument("name")
+@click.argument("audio", type=FILE, nargs=-1, required=True)
+def enroll(device: str, model: Path, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
+    """Add recordings of the speaker NAME to the directory ENROLMENTS."""
+    click.echo(f"Recordings enrolled for {name}: {pyspk.load(model, device).enroll(enrolments, name, audio)}")
+
+
+@group.command()
+@json_option
+@click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability that the voice is enrolled.")
+@device_option
+@_model_argument
+@click.argument("enrolments", type=DIRECTORY)
+@click.argument("audio", type=FILE, nargs=-1, required=True)
+def identify(
+    as_json: bool, p_target: float, device: str, model: Path, enrolments: Path, audio: tuple[Path, ...]
+) -> None:
+    """Name the enrolled speaker of each recording, or say unknown."""
+    loaded = pyspk.load(model, device)
+    for path in audio:
+        result = loaded.identify(enrolments, path, p_target=p_target)
+        nearest, llr = result.candidates[0]
+        line = f"{path}: {result.speaker or 'unknown'} (nearest {nearest}, log-likelihood ratio {llr:.2f})"
+        click.echo(json.dumps({"audio": str(path), **dataclasses.asdict(result)}) if as_json else line)

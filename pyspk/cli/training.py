@@ -1,0 +1,110 @@
+"""Commands that pack egs and train."""
+
+from pathlib import Path
+
+import click
+
+from pyspk.cli.common import (
+    COUNT,
+    DIRECTORY,
+    PATH,
+    config_options,
+    ngpu_option,
+    path_root_option,
+    read_config,
+    spread_over_gpus,
+)
+
+group = click.Group()
+_FORMAT = click.Choice(["hdf5", "ark"])
+_valid_data_option = click.option("--valid-data", type=DIRECTORY, help="Unseen speakers, who choose the checkpoint.")
+
+
+@group.command("get-egs")
+@config_options
+@click.option("--format", "egs_format", type=_FORMAT, help="[default: the config's]")
+@click.option("--prepared-feats", type=bool, default=False, help="feats.scp is normalised and free of silence.")
+@path_root_option
+@click.argument("data", type=DIRECTORY)
+@click.argument("egs", type=PATH)
+def get_egs(
+    config: str | None,
+    overrides: tuple[str, ...],
+    egs_format: str | None,
+    prepared_feats: bool,
+    path_root: Path,
+    data: Path,
+    egs: Path,
+) -> None:
+    """Apply CMN, drop silence, and pack DATA for training."""
+    from pyspk.recipe import training_steps
+
+    overrides += (f"egs.format={egs_format}",) if egs_format else ()
+    overrides += ("features.prepared=true",) if prepared_feats else ()
+    training_steps.get_egs(read_config(config, overrides), data, egs, path_root)
+
+
+@group.command("convert-egs")
+@click.option("--format", "egs_format", type=_FORMAT, help="[default: the one that SOURCE is not]")
+@click.option("--min-chunks", type=COUNT, default=1, help="Keep only speakers with this many stored chunks.")
+@config_options
+@click.argument("source", type=DIRECTORY)
+@click.argument("target", type=PATH)
+def convert_egs(
+    egs_format: str | None, min_chunks: int, config: str | None, overrides: tuple[str, ...], source: Path, target: Path
+) -> None:
+    """Convert egs between nnet3 ark and HDF5."""
+    from pyspk.egs import ark, opening
+
+    egs_format = egs_format or ("hdf5" if ark.archives(source) else "ark")
+    opening.convert_egs(source, target, read_config(config, (*overrides, f"egs.format={egs_format}")).egs, min_chunks)
+
+
+@group.command("train-xvector")
+@config_options
+@_valid_data_option
+@click.option("--init", type=DIRECTORY, help="Fine-tune this model instead of starting afresh.")
+@ngpu_option
+@click.argument("egs", type=DIRECTORY)
+@click.argument("model", type=PATH)
+def train_xvector(
+    config: str | None,
+    overrides: tuple[str, ...],
+    valid_data: Path | None,
+    init: Path | None,
+    ngpu: int,
+    egs: Path,
+    model: Path,
+) -> None:
+    """Train a speaker network. The same command resumes it."""
+    from pyspk.recipe import training_steps
+
+    settings = read_config(config, (*overrides, f"train.init={init}") if init else overrides)
+    spread_over_gpus(ngpu)
+    training_steps.train_xvector(settings, egs, valid_data, model)
+
+
+@group.command("train-meta")
+@click.option("--head", type=click.Choice(["protonet", "relation"]), required=True)
+@config_options
+@_valid_data_option
+@ngpu_option
+@click.argument("egs", type=DIRECTORY)
+@click.argument("init_model", type=DIRECTORY)
+@click.argument("model", type=PATH)
+def train_meta(
+    head: str,
+    config: str | None,
+    overrides: tuple[str, ...],
+    valid_data: Path | None,
+    ngpu: int,
+    egs: Path,
+    init_model: Path,
+    model: Path,
+) -> None:
+    """Meta-learn a new head on the frame layers of INIT_MODEL."""
+    from pyspk.recipe import training_steps
+
+    settings = read_config(config, overrides)
+    spread_over_gpus(ngpu)
+    training_steps.train_meta(settings, head, egs, valid_data, init_model, model)

@@ -1,0 +1,60 @@
+"""Public corpora, in the layouts in which they are distributed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyspk.data.datadir import DataDir
+from pyspk.data.folder import scan_folder
+from pyspk.data.tools import combine
+from pyspk.kaldi.text_tables import read_table
+from pyspk.util.errors import UserError, nearest
+
+# By part: the OpenSLR resource number, and the archive's MD5 sum.
+LIBRISPEECH_PARTS = {
+    "train-clean-5": (31, "5df7d4e78065366204ca6845bb08f490"),
+    "dev-clean-2": (31, "6d7ab67ac6a1d2c993d050e16d61080d"),
+    "train-clean-100": (12, "2a93770f6d5c6c964bc36631d331a522"),
+    "train-clean-360": (12, "c0e676e450a7ff2f54aeade5171606fa"),
+    "train-other-500": (12, "d1a0fd59409feb2c614ce4d30c387708"),
+    "dev-clean": (12, "42e2234ba48799c1f50f24a7926300a1"),
+    "dev-other": (12, "c8d0bcc9cca99d4f8b62fcc847357931"),
+    "test-clean": (12, "32fa31d27d2e1cad72775fee3f4849a9"),
+    "test-other": (12, "fb5a50374b501bb3bac4815ee91d3135"),
+}
+
+
+def _librispeech_folder(corpus: Path, part: str, mirror: str, sums: dict[str, str]) -> Path:
+    from pyspk.data.download import download, unpack
+
+    if part not in LIBRISPEECH_PARTS:
+        raise UserError(f"LibriSpeech has no part '{part}'. {nearest(part, LIBRISPEECH_PARTS)}")
+    if (corpus / part).is_dir():
+        return corpus / part
+    if not (folder := corpus / "LibriSpeech" / part).is_dir():
+        (resource, md5), name = LIBRISPEECH_PARTS[part], f"{part}.tar.gz"
+        download(f"{mirror.rstrip('/')}/{resource}/{name}", corpus / name, sums.get(name, md5))
+        unpack(corpus / name, f"LibriSpeech/{part}", folder)
+    return folder
+
+
+def librispeech(corpus: Path, parts: Sequence[str], mirror: str, checksums: Path | None = None) -> DataDir:
+    """Parts that `corpus` lacks are downloaded into it. `checksums` is a file of md5sum's, for other archives."""
+    sums = {name.lstrip("*"): md5 for md5, name in read_table(checksums).items()} if checksums else {}
+    return combine([scan_folder(_librispeech_folder(corpus, part, mirror, sums)) for part in parts])
+
+
+def _voxceleb_folders(root: Path) -> list[Path]:
+    """The folders at or below `root` that hold speakers' folders: wav, dev/aac, vox1_dev_wav/wav and so on."""
+    level = [root]
+    found = []
+    for _ in range(4):
+        found += [folder for folder in level if any(path.is_dir() for path in folder.glob("id[0-9]*"))]
+        level = [p for folder in level if folder not in found for p in sorted(folder.iterdir()) if p.is_dir()]
+    # The videos and their face tracks are laid out in the same way.
+    if not (found := [folder for folder in found if folder.name not in ("txt", "mp4")]):
+        raise UserError(f"{root} does not hold VoxCeleb: it has no folders such as wav/id10001 or dev/aac/id00012.")
+    return found
+
+
+def voxceleb(root: Path) -> DataDir:
+    return combine([scan_folder(folder) for folder in _voxceleb_folders(root)])

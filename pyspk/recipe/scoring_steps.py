@@ -1,0 +1,122 @@
+"""Scoring, evaluating and training back ends from files, outside the recipe's stages."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pyspk.kaldi.specifiers import parse_rspecifier
+from pyspk.kaldi.streams import as_file
+from pyspk.kaldi.text_tables import Table, read_counts, read_table
+from pyspk.scoring.backend import Backend
+from pyspk.scoring.bootstrap import bootstrap_eers, interval, trial_speakers
+from pyspk.scoring.choice import SystemChoice
+from pyspk.scoring.estimation import adapt_plda
+from pyspk.scoring.metrics import evaluate
+from pyspk.scoring.trials import Trials, read_scores
+from pyspk.scoring.vectors import Vectors, checked_vectors
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError, first_few
+
+log = logging.getLogger(__name__)
+
+
+def read_utt2spk(rspecifier: str) -> Table:
+    with as_file(parse_rspecifier(rspecifier).name) as path:
+        return read_table(path, (2,))
+
+
+def read_num_utts(rspecifier: str | None) -> dict[str, int] | None:
+    if rspecifier is None:
+        return None
+    with as_file(parse_rspecifier(rspecifier).name) as path:
+        return read_counts(path)
+
+
+def read_sides(enroll: str, test: str, model: Path | None) -> tuple[Vectors, Vectors]:
+    """With `model`, embeddings known to come from another model are refused."""
+    if model is not None:
+        from pyspk.recipe.extraction import check_same_model
+
+        for rspecifier in {enroll, test}:
+            check_same_model(model, Path(parse_rspecifier(rspecifier).name))
+    enrolled = Vectors.read(enroll)
+    return enrolled, enrolled if test == enroll else Vectors.read(test)
+
+
+def choose_system(
+    model: Path | None, backend_dir: Path | None, backend: str | None, norm: str | None, top: int | None
+) -> SystemChoice:
+    """A model's own system, unless options say otherwise. Naming a back end drops the model's normalisation."""
+    choice = SystemChoice(backend or "cosine")
+    if backend is None and (directory := model or backend_dir):
+        choice = SystemChoice.read(directory)
+    norm = choice.norm if norm is None else None if norm == "none" else norm
+    return dataclasses.replace(choice, norm=norm, top=top or (SystemChoice.read(model).top if model else choice.top))
+
+
+def train_backend(xvectors: str, utt2spk: Table, lda_dim: int | None, shrinkage: float) -> Backend:
+    """Files are read twice; a pipe can be read only once, so its vectors are kept in memory."""
+    name = parse_rspecifier(xvectors).name
+    kept = None if Path(name).is_file() else Vectors.read(xvectors)
+
+    def records() -> Iterator[tuple[str, Array]]:
+        unlabelled = []
+        for key, vector in kept or checked_vectors(xvectors):
+            if key in utt2spk:
+                yield utt2spk[key], vector
+            else:
+                unlabelled.append(key)
+        if unlabelled:
+            raise UserError(
+                f"{len(unlabelled)} embeddings are not in utt2spk: {first_few(unlabelled)}. Add or remove them."
+            )
+
+    return Backend.train(records, lda_dim, shrinkage)
+
+
+def adapt_backend(backend: Backend, xvectors: str, **scales: float) -> Backend:
+    """As in Kaldi's SRE16 recipe: the new domain's own mean, the same LDA, and adapted PLDA."""
+    if backend.plda is None:
+        raise UserError("the back end has no plda file to adapt.")
+    vectors = Vectors.read(xvectors).values
+    recentred = dataclasses.replace(backend, mean=vectors.mean(axis=0, dtype=float).astype(vectors.dtype))
+    return dataclasses.replace(recentred, plda=adapt_plda(backend.plda, recentred.project(vectors), **scales))
+
+
+def evaluate_scores(
+    trials: Trials,
+    is_target: Array,
+    scores_file: str | Path,
+    model: Path | None,
+    utt2spk: Table | None,
+    false_accept_rates: tuple[float, ...],
+    replicates: int | None,
+) -> dict[str, Any]:
+    """Scores count as log-likelihood ratios as they are, or after the calibration of `model`."""
+    llrs = scores = read_scores(scores_file, trials)
+    if model is not None:
+        if (calibration := SystemChoice.read(model).calibration) is None:
+            raise UserError(f"{model} has no calibration. Run pyspk calibrate.")
+        llrs = calibration.apply(scores)
+    figures = evaluate(scores, is_target, llrs, false_accept_rates)
+    if replicates != 0:
+        figures["eer_interval"] = interval(
+            bootstrap_eers(scores, is_target, trial_speakers(trials, utt2spk), replicates)
+        )
+    return figures
+
+
+def store_backend(backend: Backend, directory: Path, binary: bool) -> None:
+    """A model's calibration is for the back end that it had, so it cannot stay."""
+    if (choice := SystemChoice.read(directory)).calibration:
+        dataclasses.replace(choice, calibration=None).write(directory)
+        log.warning("The calibration of %s no longer applies and was removed. Run pyspk calibrate.", directory)
+    backend.write(directory, text=not binary)
+
+
+def speech_frames(*rspecifiers: str) -> dict[str, int]:
+    """From the utt2num_frames that extraction writes beside its embeddings."""
+    paths = {Path(parse_rspecifier(rspecifier).name).with_name("utt2num_frames") for rspecifier in rspecifiers}
+    return {key: frames for path in sorted(paths) for key, frames in read_counts(path).items()}
