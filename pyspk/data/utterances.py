@@ -68,5 +68,5 @@ def durations(data: DataDir) -> dict[str, float]:
         if end is None:
             with open_audio(data["wav.scp"][segment.recording]) as recording:
                 end = sum(map(len, recording.blocks)) / recording.rate
-        seconds[utterance] = round(end - segment.start, 6)
+        seconds[utterance] = round(end - segment.start, 7)
     return seconds

@@ -27,7 +27,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
     """The file stays open for as long as one of its datasets is in use."""
     try:
         # Without a chunk cache HDF5 reads only the frames asked for.
-        yield h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+        yield h5py.File(path, "r", rdcc_nbytes=0)
     except (OSError, KeyError) as error:
         raise UserError(f"{path} is not a whole HDF5 file of egs: {error}") from None
 
@@ -60,7 +60,7 @@ def write_hdf5(
         for block in _joined(rows):
             if dtype == "float16" and np.abs(block).max() > np.finfo(dtype).max:
                 raise UserError("these features are too large for float16 egs: set egs.dtype to float32.")
-            block = block.astype(dtype, copy=False)
+            block = np.ascontiguousarray(block, dtype)
             content.update(block)
             frames.resize(len(frames) + len(block), axis=0)
             frames[-len(block) :] = block

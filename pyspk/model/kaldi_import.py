@@ -28,6 +28,7 @@ from pyspk.util.text import numbered_lines, read_text
 
 log = logging.getLogger(__name__)
 _MAX_CONTEXT = 1000
+_NAME_THE_EMBEDDING = "Name the embedding in extract.config, as in 'output-node name=output input=tdnn6.affine'"
 
 
 @dataclass
@@ -105,7 +106,7 @@ def _layers(nodes: list[_Node], may_end_in_affine: bool) -> list[list[_Node]]:
     if not layers or len(layers[-1]) != (1 if may_end_in_affine else 3):
         raise UserError(
             "the embedding must be an affine layer after pooling, and each frame layer must be affine, ReLU and "
-            "batch norm. Name the embedding in extract.config: output-node name=output input=tdnn6.affine"
+            f"batch norm. {_NAME_THE_EMBEDDING}"
         )
     return layers
 
@@ -135,6 +136,8 @@ def _pooling_reach(extraction: _Node, pooling: _Node) -> int:
 
 def _convert(chain: list[_Node]) -> tuple[Network, int]:
     kinds = [node.component.kind for node in chain]
+    if "LogSoftmaxComponent" in kinds:
+        raise UserError(f"its output is the speaker classifier. {_NAME_THE_EMBEDDING}")
     at = kinds.index("StatisticsExtractionComponent") if "StatisticsExtractionComponent" in kinds else len(kinds)
     if kinds[at + 1 : at + 2] != ["StatisticsPoolingComponent"]:
         raise UserError("the network has no statistics pooling before its output, so it is not an x-vector network")

@@ -14,9 +14,15 @@ from pyspk.util.text import line_blocks, numbered_lines
 
 _TITLE = re.compile(
     r"(enrol+(ment)?|test|model|segment|utt(erance)?|file|path|wav|audio|sp(ea)?ke?r|trial|id|ref(erence)?|probe)"
-    r"[ _-]?(id|utt|file|path|wav|[12ab])?|label|key|target_?type|is_?target|same(_speaker)?|score|llr",
+    r"[ _-]?(id|utt|file|path|wav|[12ab])?|label|key|target(_?type)?|is_?target|same(_speaker)?|score|llr",
     re.IGNORECASE,
 )
+
+
+def _is_header(fields: list[str]) -> bool:
+    """`utt1 utt2` and `utt1 utt2 target` may be real trials, so they count as such."""
+    could_be_trial = fields[2:] in ([], ["target"]) and any(re.fullmatch(r"\w+\d", field) for field in fields[:2])
+    return all(_TITLE.fullmatch(field) for field in fields) and not could_be_trial
 
 
 class Codes:
@@ -53,11 +59,7 @@ class Columns:
         self.width = len(first)
         if self.width not in widths:
             raise self._bad_line(number, line)
-        titles = sum(bool(_TITLE.fullmatch(field)) for field in first)
-        self._first_line = number + 1 if titles == self.width or (titles == 2 and first[2:] == ["target"]) else number
-        # "enroll test target" is a header, but "utt1 utt2 target" may be a trial.
-        if first[2:] == ["target"] and any(field[-1] in "12" for field in first[:2]):
-            self._first_line = number
+        self._first_line = number + _is_header(first)
 
     def _split(self, line: str) -> list[str]:
         if self._delimiter is None:

@@ -1,0 +1,103 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyspk.scoring import metrics
+from pyspk.scoring.backend import Backend
+from pyspk.scoring.bootstrap import bootstrap_eers, interval, trial_speakers
+from pyspk.scoring.calibration import Calibration
+from pyspk.scoring.scorers import CosineScorer, MultiCropScorer
+from pyspk.scoring.system import System
+from pyspk.scoring.trials import Trials
+from tests.helpers import quick
+
+some_scores = st.lists(st.integers(0, 6), min_size=1, max_size=12)
+
+
+def labelled(targets, nontargets):
+    return np.array([*targets, *nontargets], float), np.arange(len(targets) + len(nontargets)) < len(targets)
+
+
+@quick
+@given(some_scores, some_scores)
+def test_eer_and_min_dcf_against_brute_force(targets, nontargets):
+    points = [(np.mean(np.array(targets) < t), np.mean(np.array(nontargets) >= t)) for t in range(8)]
+    (miss0, false0), (miss1, false1) = next(pair for pair in pairwise(points) if pair[1][0] >= pair[1][1])
+    share = (false0 - miss0) / (miss1 - miss0 + false0 - false1)
+    figures = metrics.evaluate(*labelled(targets, nontargets))
+    assert figures["eer"] == pytest.approx(100 * (miss0 + share * (miss1 - miss0)))
+    assert figures["min_dcf"] == pytest.approx(min(miss + 99 * false for miss, false in points))
+    assert figures["min_dcf_0.05"] == pytest.approx(min(miss + 19 * false for miss, false in points))
+
+
+def test_all_scores_tied_is_chance():
+    assert metrics.eer(*labelled([1] * 10, [1] * 90)) == 0.5
+
+
+def test_cllr_actual_dcf_and_thresholds_on_paper():
+    llrs, is_target = labelled([np.log(3), np.log(200)], [np.log(1 / 3), np.log(100)])
+    figures = metrics.evaluate(llrs, is_target, llrs, false_accept_rates=(0.5, 0.1))
+    assert figures["cllr"] == pytest.approx((2 * np.log2(4 / 3) + np.log2(201 / 200) + np.log2(101)) / 4)
+    assert figures["act_dcf"] == pytest.approx(0.5 + 99 * 0.5) and figures["hter"] == 25
+    assert [(p["threshold"], p["miss"]) for p in figures["operating_points"]] == [(np.log(3), 0), (np.log(200), 50)]
+
+
+def test_calibration_recovers_the_gaussian_log_likelihood_ratio():
+    rng = np.random.default_rng(0)
+    scores, is_target = labelled(rng.normal(3, 1, 20000), rng.normal(1, 1, 200000))
+    assert Calibration.fit(scores, is_target).weights == pytest.approx([-4, 2], abs=0.08)
+    assert np.isfinite(Calibration.fit(*labelled([5, 6, 7], [0, 1, 2])).weights).all()
+
+
+def test_calibration_uses_a_quality_that_shifts_scores():
+    rng = np.random.default_rng(0)
+    scores, is_target = labelled(rng.normal(2, 1, 20000), rng.normal(0, 1, 20000))
+    durations = {"duration": (rng.uniform(1, 50, 40000), np.full(40000, 100))}
+    shifted = scores + np.log(durations["duration"][0])
+    assert (
+        np.abs(Calibration.fit(shifted, is_target, durations).apply(shifted, durations) - (2 * scores - 2)).mean()
+        < 0.05
+    )
+
+
+@pytest.mark.parametrize("top", [None, 4])
+def test_snorm_against_a_loop(top):
+    rng = np.random.default_rng(0)
+    enroll, test, cohort = (rng.normal(size=(rows, 6)) for rows in (3, 2, 15))
+
+    def cosine(a, b):
+        return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+    def standardised(score, side):
+        nearest = sorted(cosine(side, other) for other in cohort)[-(top or 15) :]
+        return (score - np.mean(nearest)) / np.std(nearest)
+
+    pairs = [(enroll[2], test[0]), (enroll[0], test[1])]
+    expected = [(standardised(cosine(a, b), a) + standardised(cosine(a, b), b)) / 2 for a, b in pairs]
+    found = System(CosineScorer(Backend()), cohort, top).score(
+        enroll, np.ones(3), test, np.array([2, 0]), np.array([0, 1])
+    )
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_multi_crop_score_on_paper():
+    enroll, test, first = np.array([[[2.0, 0], [0, 3]]]), np.array([[[5.0, 0], [-1, 0]]]), np.array([0])
+    [score] = System(MultiCropScorer(Backend())).score(enroll, np.ones(1), test, first, first)
+    assert score == pytest.approx(-(0 + 2 + 2 * 2**0.5) / 4)
+
+
+def test_bootstrap_resamples_speakers_not_trials():
+    ids, rng = [f"s{n // 10:02d}-{n % 10}" for n in range(200)], np.random.default_rng(0)
+    first, second = np.triu_indices(200, 1)
+    trials = Trials(ids, ids, first, second, first // 10 == second // 10)
+    speakers = trial_speakers(trials)
+    assert np.array_equal(speakers, trial_speakers(trials, {key: key[:3] for key in ids}))
+    alike = rng.normal(size=len(first)) + 2 * trials.is_target
+    low, high = interval(bootstrap_eers(alike, trials.is_target, speakers))
+    assert low < 100 * scipy.stats.norm.sf(1) < high < low + 4
+    three_hard_speakers = alike + trials.is_target * np.where(first < 30, -3, 2)
+    assert np.ptp(interval(bootstrap_eers(three_hard_speakers, trials.is_target, speakers))) > 15
