@@ -1,31 +1,54 @@
-# A small run of every stage, for the synthetic demo.
-features: {kind: mfcc, conf: mfcc.conf, vad_conf: vad.conf, cmn_window: 300}
+# For a few hours of speech from a few hundred speakers, on a CPU. docs/results.md shows what each part gains.
+
+# Without CMN the long-term spectrum, which says much about a voice, stays in; random channels keep the network from
+# relying on the microphone.
+features: {kind: fbank, conf: fbank.conf, vad_conf: vad.conf, cmn_window: 0}
+augment: {speeds: [0.92, 1.08], copies: 4, reverb: 0.6, additive: 0.7, noise_snr: [8, 30]}
+egs: {dtype: float16}
 
 train:
-  network: {encoder: xvector-small}
-  loss: {name: aam-softmax}
-  batch: {size: 32, chunk_frames: [100, 150]}
+  # With few speakers, a trained embedding layer discards directions that unseen speakers need. So the embedding is the
+  # pooling layer, and the back end whitens it without reducing it.
+  network:
+    encoder: xvector-small
+    layers: [[256, 3, 1], [256, 3, 2], [1024, 1, 1]]
+    normalise_input: true
+    dense: [256]
+    output: normalised
+    embedding_layer: -1
+  loss: {name: aam-softmax, margin: 0.2}
+  batch: {size: 64, chunk_frames: [100, 100]}
+  augment: &channels {channel: 0.3, ripple: 0.3, frequency_mask: 8}
   optimiser: adamw
   learning_rate: 3.0e-3
   weight_decay: 0.05
-  epochs: 15
-  steps: 700
-  validations: 5
-  tolerance: 0.2
+  schedule: cosine
+  warmup: 0.1
+  epochs: 10
+  steps: 14000
+  validations: 7
+  tolerance: 0.3
 
 protonet: &episodes
-  dense: [128]
+  dense: [2048]
   keep_embedding: true
   loss: {distance: cosine}
   join: compare
   relation_width: 128
-  batch: {speakers: [8, 16], chunks: 3, chunk_frames: [100, 150]}
-  learning_rate: 1.0e-3
+  batch: {speakers: [16, 32], chunks: 3, chunk_frames: [100, 200]}
+  augment: *channels
+  learning_rate: 5.0e-5
   schedule: cosine
-  epochs: 5
-  steps: 150
+  warmup: 0.1
+  steps: 400
   validations: 2
-  tolerance: 0.2
+  tolerance: 0.3
 relation: *episodes
 
-backend: {lda_dim: 50, systems: [cosine, plda, relation], preferred_system: plda}
+backend:
+  lda_dim: null
+  shrinkage: 0.2
+  chunks: 12000
+  systems: [cosine, lda, lda_asnorm, plda, relation]
+  preferred_system: lda_asnorm
+  cohort_size: 3000

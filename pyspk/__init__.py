@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyspk.util.errors import UserError
+from pyspk.util.version import __version__
 
 if TYPE_CHECKING:
     from pyspk.inference.speaker_model import SpeakerModel
 
-__version__ = "0.1.0"
-__all__ = ["UserError", "load"]
+__all__ = ["UserError", "__version__", "load"]
 
 
 def load(model: str | Path, device: str = "auto") -> SpeakerModel:

@@ -53,9 +53,7 @@ def main(folder, kills):
     last = start(folder, "killed")
     list(started_stages(last))
     assert last.wait() == 0 and scores(folder / "killed") == scores(folder / "whole") != {}
-    print(
-        f"Killed {len(landed)} times, in stages {landed}; all {len(scores(folder / 'whole'))} score files are identical."
-    )
+    print(f"Killed {len(landed)} times, in stages {landed}; the score files are identical.")
 
 
 if __name__ == "__main__":

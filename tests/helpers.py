@@ -67,7 +67,8 @@ def relative_error(found, expected):
 
 def assert_same_tables(found, expected, tolerance):
     assert list(found) == list(expected) and len(expected) > 0
-    assert max(relative_error(found[key], expected[key]) for key in expected) <= tolerance
+    errors = {key: relative_error(found[key], expected[key]) for key in expected}
+    assert max(errors.values()) <= tolerance, errors
 
 
 def score_column(path):

@@ -51,7 +51,7 @@ class _Formatter(logging.Formatter):
         return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """By default glibc hands each large temporary array back to the kernel, then faults its pages in again."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 27)
@@ -92,5 +92,5 @@ def _is_option(name: str) -> bool:
 
 
 def main() -> None:
-    _keep_freed_memory()
+    keep_freed_memory()
     sys.exit(run(sys.argv[1:]))

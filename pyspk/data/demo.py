@@ -41,7 +41,7 @@ class _Voice:
 
 def _syllable(voice: _Voice, pitch: float, rng: np.random.Generator) -> Array:
     samples = 256 * int(rng.integers(7, 17))
-    contour = pitch * np.linspace(*rng.normal(1, 0.06, 2), samples)
+    contour = pitch * np.linspace(rng.normal(1, 0.06), rng.normal(1, 0.06), samples)
     pulses = np.diff(np.floor(np.cumsum(contour) / RATE), prepend=0) * np.sqrt(RATE / pitch)
     source = pulses + voice.breathiness * rng.standard_normal(samples)
     hertz = np.fft.rfftfreq(samples, 1 / RATE)[:, None]

@@ -70,7 +70,9 @@ class SpeedPerturbed(Egs):
             speakers=[Copy(speed).speaker(name) for speed in speeds for name in index.speakers],
             speaker=np.concatenate([index.speaker + n * len(index.speakers) for n in range(len(speeds))]),
             length=np.concatenate([(index.length / speed).astype(np.int64) for speed in speeds]),
-            **{name: np.tile(getattr(index, name), len(speeds)) for name in ("utterance", "recording", "position")},
+            utterance=np.tile(index.utterance, len(speeds)),
+            recording=np.tile(index.recording, len(speeds)),
+            position=np.tile(index.position, len(speeds)),
         )
 
     def read_row(self, row: int, start: int, frames: int) -> Array:

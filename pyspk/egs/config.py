@@ -14,10 +14,10 @@ class EgsConfig(Settings):
     min_frames: PositiveInt = 50
     min_utterances: PositiveInt = 1
     crop: Literal["random", "start"] = "random"
-    max_seconds: float | None = Field(None, gt=0)
+    max_seconds: float | None = Field(default=None, gt=0)
     # For ark egs alone, which store every chunk.
     chunk_frames: tuple[PositiveInt, PositiveInt] = (200, 400)
-    repeats: float = Field(2, gt=0)
+    repeats: float = Field(default=2, gt=0)
     frames_per_archive: PositiveInt = 10_000_000
     seed: NonNegativeInt = 0
 
@@ -33,14 +33,14 @@ class EgsConfig(Settings):
 class BatchConfig(Settings):
     """`size` is for classification; `speakers` and `chunks` are for episodes and metric losses."""
 
-    size: int = Field(32, ge=2)
+    size: int = Field(default=32, ge=2)
     chunk_frames: tuple[PositiveInt, PositiveInt] = (200, 400)
     chunk_lengths: PositiveInt = 5
     speakers: tuple[int, int] = (5, 35)
-    chunks: int = Field(3, ge=2)
-    support_fraction: float = Field(0.7, gt=0, lt=1)
-    balance: float = Field(0.5, ge=0, le=1)
-    max_speaker_share: float = Field(10, ge=1)
+    chunks: int = Field(default=3, ge=2)
+    support_fraction: float = Field(default=0.7, gt=0, lt=1)
+    balance: float = Field(default=0.5, ge=0, le=1)
+    max_speaker_share: float = Field(default=10, ge=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

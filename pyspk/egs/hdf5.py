@@ -18,8 +18,8 @@ from pyspk.util.files import check_format_version, digest, stat_digest
 FORMAT_VERSION = 1
 FILE_NAME = "egs.hdf5"
 _ROW_ARRAYS = ("speaker", "utterance", "recording", "position", "length")
-_STORAGE_FRAMES = 4096
-_WRITE_FRAMES = 16 * _STORAGE_FRAMES
+_STORAGE_FRAMES = 1024
+_WRITE_FRAMES = 64 * _STORAGE_FRAMES
 
 
 @contextmanager
@@ -61,13 +61,13 @@ def write_hdf5(
             if dtype == "float16" and np.abs(block).max() > np.finfo(dtype).max:
                 raise UserError("these features are too large for float16 egs: set egs.dtype to float32.")
             block = np.ascontiguousarray(block, dtype)
-            content.update(block)
+            content.update(block.data)
             frames.resize(len(frames) + len(block), axis=0)
             frames[-len(block) :] = block
         index = index_of_rows()
         for name in _ROW_ARRAYS:
             file[name] = getattr(index, name)
-            content.update(np.ascontiguousarray(getattr(index, name)))
+            content.update(getattr(index, name).tobytes())
         for name in ("speakers", "utterances"):
             file[name] = np.array([text.encode() for text in getattr(index, name)])
         file.attrs["format_version"] = FORMAT_VERSION
@@ -103,7 +103,8 @@ class ChunkFileEgs(Egs):
     """Files of `feats` (chunks, frames, dim) and `labels` (chunks, 1), with one chunk length a file."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._feats, labels = [], []
+        self._feats: list[h5py.Dataset] = []
+        labels = []
         for path in paths:
             with _opened(path) as file:
                 feats, own_labels = file["feats"], file["labels"][:].reshape(-1)

@@ -52,10 +52,15 @@ class ModelCard:
         write_json(directory / CARD_FILE, {"format_version": FORMAT_VERSION} | vars(self) | nested)
 
 
+def layer_identity(directory: Path, layer: int | None = None) -> str:
+    """Of the weights, and the layer taken from them: by default the model's embedding."""
+    layer = ModelCard.read(directory).network.embedding_layer if layer is None else layer
+    return digest(content_digest(directory / WEIGHTS_FILE), layer)
+
+
 def model_identity(directory: Path) -> str:
     """Equal for copies of a model, and different for models whose embeddings differ."""
-    card = ModelCard.read(directory)
-    return digest(content_digest(directory / WEIGHTS_FILE), card.frontend.as_json(), card.network.embedding_layer)
+    return digest(layer_identity(directory), ModelCard.read(directory).frontend.as_json())
 
 
 def describe_features(

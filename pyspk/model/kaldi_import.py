@@ -141,7 +141,7 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
     at = kinds.index("StatisticsExtractionComponent") if "StatisticsExtractionComponent" in kinds else len(kinds)
     if kinds[at + 1 : at + 2] != ["StatisticsPoolingComponent"]:
         raise UserError("the network has no statistics pooling before its output, so it is not an x-vector network")
-    weights, shapes, widths = {}, [], []
+    weights, shapes, widths = dict[str, Array](), [], []
     frame_layers = _layers(chain[:at], may_end_in_affine=False)
     if sum(min(affine.offsets) for affine, _, _ in frame_layers) > 0:
         raise UserError("the frame layers look only into the future, which is not supported")

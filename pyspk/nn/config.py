@@ -44,9 +44,9 @@ class NetworkConfig(Settings):
     normalise_input: bool = False
     pooling: Literal["statistics", "attentive", "mean"] = "statistics"
     pooling_noise: NonNegativeFloat = 0
-    dense: tuple[PositiveInt, ...] = Field((512, 512), min_length=1)
+    dense: tuple[PositiveInt, ...] = Field(default=(512, 512), min_length=1)
     output: Literal["hidden", "linear", "normalised", "unit"] = "hidden"
-    embedding_layer: int = Field(0, ge=POOLING_LAYER)
+    embedding_layer: int = Field(default=0, ge=POOLING_LAYER)
     relation: Literal["concatenate", "compare"] | None = None
     relation_width: PositiveInt = 512
 
@@ -79,7 +79,7 @@ class LossConfig(Settings):
     name: str = "softmax"
     options: dict[str, JsonValue] = Field(default_factory=dict)
     margin: NonNegativeFloat = 0.2
-    margin_warmup: float = Field(0.3, ge=0, le=1)
+    margin_warmup: float = Field(default=0.3, ge=0, le=1)
     scale: PositiveFloat = 30
     sub_centres: PositiveInt = 1
     distance: Literal["euclidean", "cosine"] = "euclidean"

@@ -59,19 +59,23 @@ class BatchFeatures(nn.Module):
         return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
 
 
-def channel_basis(options: FeatureOptions) -> Tensor:
-    """(terms, dim): what a change of gain and smooth changes of frequency response add to a frame of features."""
-    order = np.arange(_CHANNEL_TERMS)[:, None]
-    log_mel = np.cos(order * np.linspace(0, np.pi, options.num_mel_bins)) / (0.5 + 0.35 * order)
-    energy = log_mel[:, : options.num_mel_bins // 2].mean(axis=1, keepdims=True)  # Speech has its power low.
+def channel_basis(options: FeatureOptions, smooth: float, ripple: float) -> Tensor:
+    """(terms, dim): what other microphones and rooms add to a frame of features, one deviation a term.
+
+    `smooth` scales a change of gain and smooth frequency responses; `ripple` scales a change in each mel bin alone.
+    """
+    order, bins = np.arange(_CHANNEL_TERMS)[:, None], options.num_mel_bins
+    curves = np.cos(order * np.linspace(0, np.pi, bins)) / (0.5 + 0.35 * order)
+    log_mel = np.vstack([smooth * curves, ripple * np.eye(bins)])
+    energy = log_mel[:, : bins // 2].mean(axis=1, keepdims=True)  # Speech has its power in the low bins.
     if isinstance(options, MfccOptions):
         log_mel = (log_mel @ matrices.cepstral_transform(options))[:, options.use_energy :]
     return torch.from_numpy(np.hstack([energy, log_mel]) if options.use_energy else log_mel).float()
 
 
-def random_channel(features: Tensor, basis: Tensor, deviation: float) -> Tensor:
+def random_channel(features: Tensor, basis: Tensor) -> Tensor:
     """Pass each chunk of (batch, time, dim) through another microphone."""
-    return features + (deviation * torch.randn(len(features), len(basis), device=basis.device) @ basis).unsqueeze(1)
+    return features + (torch.randn(len(features), len(basis), device=basis.device) @ basis).unsqueeze(1)
 
 
 def mask_bands(features: Tensor, axis: int, max_width: int, fill: Tensor) -> Tensor:

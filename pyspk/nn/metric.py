@@ -48,16 +48,16 @@ def ge2e_loss(groups: Tensor, compare: Comparison) -> tuple[Tensor, Tensor]:
 
 
 def triplet_loss(anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> tuple[Tensor, Tensor]:
-    """Each is (triplets, dim)."""
+    """Each is (..., dim), and they broadcast together."""
     excess = cosine(anchors, negatives) - cosine(anchors, positives)
     return torch.relu(excess + margin).mean(), (excess < 0).float().mean()
 
 
 def batch_triplet_loss(groups: Tensor, margin: float) -> tuple[Tensor, Tensor]:
-    """Each speaker's first chunk is an anchor, its last the positive, and the nearest other speaker's the negative."""
-    anchors, positives = groups[:, 0], groups[:, -1]
-    similarities = cosine(anchors[:, None], positives[None]).detach().fill_diagonal_(-torch.inf)
-    return triplet_loss(anchors, positives, positives[similarities.argmax(dim=1)], margin)
+    """Each speaker's first chunk is an anchor and its last the positive; every other speaker's last is a negative."""
+    speakers = torch.arange(len(groups), device=groups.device)
+    others = (speakers[:, None] + speakers[1:]) % len(groups)
+    return triplet_loss(groups[:, :1], groups[:, -1:], groups[others, -1], margin)
 
 
 def mine_triplets(embeddings: Tensor, speakers: Tensor, recordings: Tensor, anchors: Tensor, count: int) -> Tensor:

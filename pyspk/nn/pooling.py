@@ -27,7 +27,7 @@ class _Statistics(torch.autograd.Function):
         return torch.cat([mean, deviation], dim=1)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         frames, mean, deviation, above_floor = context.saved_tensors
         of_mean, of_deviation = (gradient / frames.shape[1]).chunk(2, dim=1)
         slope = of_deviation / deviation * above_floor

@@ -27,8 +27,8 @@ _PATH_KEYS = ("features.conf", "features.vad_conf", "augment.rir_dir", "augment.
 class DataConfig(Settings):
     name_pattern: str | None = None
     channel: NonNegativeInt = 0
-    valid_speakers: int | None = Field(None, ge=2)
-    max_trials: int = Field(40_000, ge=10)
+    valid_speakers: int | None = Field(default=None, ge=2)
+    max_trials: int = Field(default=40_000, ge=10)
     seed: NonNegativeInt = 0
 
 
@@ -57,8 +57,8 @@ class BackendConfig(Settings):
     chunks: NonNegativeInt = 0
     chunk_frames: PositiveInt = 200
     cohort_size: PositiveInt = 2000
-    top: int = Field(200, ge=2)
-    systems: tuple[str, ...] = Field(("cosine", "plda", "relation"), min_length=1)
+    top: int = Field(default=200, ge=2)
+    systems: tuple[str, ...] = Field(default=("cosine", "plda", "relation"), min_length=1)
     preferred_model: Literal["xvector", "protonet", "relation"] = "xvector"
     preferred_system: str = "plda"
 

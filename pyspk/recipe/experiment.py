@@ -43,7 +43,8 @@ class Options:
             if new[name] not in (None, values[name]):
                 values |= {qualifier: getattr(Options(), qualifier) for qualifier in qualifiers}
         overrides = [old for old in values["overrides"] if old not in given.overrides] + given.overrides
-        return type(self)(**values | {k: v for k, v in new.items() if v is not None} | {"overrides": overrides})
+        values |= {name: value for name, value in new.items() if value is not None}
+        return dataclasses.replace(type(self)(**values), overrides=overrides)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import choose_source, network_inputs
 from pyspk.kaldi.tables import ark_and_scp, open_table, read_array, write_arrays
 from pyspk.kaldi.text_tables import read_table, write_table
-from pyspk.model.card import ModelCard, model_identity
+from pyspk.model.card import ModelCard, layer_identity, model_identity
 from pyspk.recipe.jobs import JobOptions, Jobs, rank_and_size
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -116,14 +116,14 @@ def extract(model: Path, data: DataDir, target: Path, options: ExtractOptions, j
     if target.resolve() == data.path.resolve():
         raise UserError(f"{target} is the data directory. Choose another directory for the embeddings.")
     data, card = _source(model, data, options), ModelCard.read(model)
-    parameters = {"model": str(model.absolute()), "options": dataclasses.asdict(options)}
-    parameters |= {"identity": [model_identity(model), card.min_chunk, card.max_chunk]}  # type: ignore[dict-item]
+    parameters = {"model": str(model.absolute()), "options": dataclasses.asdict(options), "id": model_identity(model)}
+    parameters["chunks"] = f"{card.min_chunk} to {card.max_chunk}"
     job_options = dataclasses.replace(job_options, log_dir=target / "log")
     jobs = Jobs("extract", parameters, data, target / "jobs" / "extract", job_options)
 
     def note() -> dict[str, str]:
         outputs = content_digest(*(target / name for name in _OUTPUTS))
-        return {"model": model_identity(model), "inputs": jobs.identity, "outputs": outputs}
+        return {"model": layer_identity(model, options.layer), "inputs": jobs.identity, "outputs": outputs}
 
     if (target / NOTE_FILE).is_file() and read_json(target / NOTE_FILE) == note():
         log.info("%s is up to date", target)
@@ -149,5 +149,5 @@ def extract_to_table(model: Path, data: DataDir, wspecifier: str, options: Extra
 def check_same_model(model: Path, embeddings: Path) -> None:
     """Refuse embeddings that pyspk is known to have extracted with another model."""
     note = embeddings.parent / NOTE_FILE
-    if embeddings.name in _OUTPUTS and note.is_file() and read_json(note)["model"] != model_identity(model):
-        raise UserError(f"{embeddings} was extracted with another model than {model}. Extract it again with that one.")
+    if embeddings.name in _OUTPUTS and note.is_file() and read_json(note)["model"] != layer_identity(model):
+        raise UserError(f"{embeddings} was extracted with another model or layer than {model}'s. Extract it again.")

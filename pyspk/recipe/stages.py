@@ -34,7 +34,12 @@ def egs_source(experiment: Experiment) -> Path:
 
 def _sources(e: Experiment) -> Any:
     lists = {part: content_digest(path) for part, path in trial_files(e).items()}
-    choices = [e.config.needs_audio, e.config.egs.source, e.config.augment.makes_copies, bool(e.options.egs_dir)]
+    choices: list[Any] = [
+        e.config.needs_audio,
+        e.config.egs.source,
+        e.config.augment.makes_copies,
+        bool(e.options.egs_dir),
+    ]
     choices += [e.config.features.prepared, e.config.features.conf_describes_feats, e.options.label_column]
     return [
         {part: data_digest(data) for part, data in open_sources(e).items()},

@@ -29,7 +29,7 @@ class Backend:
     def read(cls, directory: Path) -> Self:
         if not directory.is_dir():
             raise UserError(f"{directory} is not a directory.")
-        mean, transform, plda = (path if (path := directory / name).is_file() else None for name in BACKEND_FILES)
+        mean, transform, plda = (file if (file := directory / name).is_file() else None for name in BACKEND_FILES)
         arrays = [read_array(path) if path else None for path in (mean, transform)]
         for path, array, ndim in zip((mean, transform), arrays, (1, 2), strict=True):
             if array is not None and (array.ndim != ndim or not np.isfinite(array).all()):

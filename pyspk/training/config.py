@@ -14,6 +14,7 @@ HEADS = ("protonet", "relation")
 
 class FeatureAugmentConfig(Settings):
     channel: NonNegativeFloat = 0
+    ripple: NonNegativeFloat = 0
     time_mask: NonNegativeInt = 0
     frequency_mask: NonNegativeInt = 0
 
@@ -41,13 +42,13 @@ class LoopConfig(Settings):
     optimiser: Literal["adam", "adamw", "sgd"] = "adam"
     learning_rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 0
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     max_gradient_norm: PositiveFloat | None = None
     schedule: Literal["one-cycle", "cosine", "step", "exponential"] = "one-cycle"
-    warmup: float = Field(0.15, ge=0, lt=1)
-    decay: float = Field(0.95, gt=0, le=1)
+    warmup: float = Field(default=0.15, ge=0, lt=1)
+    decay: float = Field(default=0.95, gt=0, le=1)
     decay_steps: PositiveInt = 250
-    dropout: float = Field(0, ge=0, lt=1)
+    dropout: float = Field(default=0, ge=0, lt=1)
     freeze_frames: bool = False
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     validations: PositiveInt = 10
@@ -74,11 +75,11 @@ class MetaConfig(LoopConfig):
 
     enabled: bool = True
     loss: HeadLossConfig = Field(default_factory=HeadLossConfig)
-    dense: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    dense: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)
     keep_embedding: bool = False
     join: Literal["concatenate", "compare"] = "concatenate"
     relation_width: PositiveInt = 512
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["one-cycle", "cosine", "step", "exponential"] = "step"
-    warmup: float = Field(0, ge=0, lt=1)
+    warmup: float = Field(default=0, ge=0, lt=1)

@@ -51,7 +51,7 @@ class Feeder:
     ) -> None:
         self.egs, self.device, self._augment = egs, device, augment
         options = egs.frontend.features
-        self._basis = channel_basis(options).to(device) if options else None
+        self._basis = channel_basis(options, augment.channel, augment.ripple).to(device) if options else None
         self._front: BatchFeatures | None = None
         self._augmenter: Augmenter | None = None
         self._resident: Tensor | None = None
@@ -94,10 +94,10 @@ class Feeder:
             features = self._front(features)
         if not augmented:
             return features
-        if augment.channel:
+        if augment.channel or augment.ripple:
             # Without the feature settings, each dimension gets an offset of its own, in proportion to its spread.
-            basis = torch.diag(features.std(dim=(0, 1))) if self._basis is None else self._basis
-            features = random_channel(features, basis, augment.channel)
+            basis = torch.diag(augment.channel * features.std(dim=(0, 1))) if self._basis is None else self._basis
+            features = random_channel(features, basis)
         for axis, width in ((1, augment.time_mask), (2, augment.frequency_mask)):
             if width:
                 features = mask_bands(features, axis, width, fill=features.mean(dim=(0, 1)))

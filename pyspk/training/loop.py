@@ -69,7 +69,7 @@ class Trainer:
         self._sums = torch.zeros(3, device=self._device)  # Loss, accuracy and batches since the last validation.
         self._weight_sums: dict[str, Tensor] = {}
 
-    def _batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         config, lengths = self.config, self.objective.sampler.lengths
 
         def draw(number: int) -> Batch:
@@ -80,7 +80,7 @@ class Trainer:
         numbers = range(self.step * config.accumulate, self.steps * config.accumulate)
         return prefetched(draw, numbers, self._runtime.workers or (4 if self._device.type == "cuda" else 1))
 
-    def _update(self, batches: Iterator[Batch]) -> None:
+    def update(self, batches: Iterator[Batch]) -> None:
         config, progress = self.config, self.step / self.steps
         torch.manual_seed(int(np.random.SeedSequence([config.seed, self.step, self._ranks.rank]).generate_state(1)[0]))
         for group in self._optimiser.param_groups:
@@ -134,8 +134,9 @@ class Trainer:
         }
         parts = (text.format(figures[name]) for name, text in shown.items() if name in figures)
         log.info("step %d/%d: %s", self.step, self.steps, ", ".join(parts))
-        for name in figures.keys() - {"step", "kept"} if self._board else ():
-            self._board.add_scalar(name, figures[name], self.step)
+        if self._board:
+            for name in figures.keys() - {"step", "kept"}:
+                self._board.add_scalar(name, figures[name], self.step)
 
     def _save(self) -> None:
         if self._ranks.leads:
@@ -160,11 +161,11 @@ class Trainer:
         validations = sorted(set(np.linspace(0, self.steps, self.config.validations + 1).round().astype(int)) - {0})
         averaged = validations[-self.config.average :]
         self.objective.train()
-        batches, saved_at = self._batches(), time.monotonic()
+        batches, saved_at = self.batches(), time.monotonic()
         hidden = None if self._ranks.leads else True
         with tqdm(total=self.steps, initial=self.step, unit="step", disable=hidden, leave=False) as bar:
             while self.step < self.steps:
-                self._update(batches)
+                self.update(batches)
                 bar.update()
                 if self.step not in validations and self.step % _STEPS_PER_READING:
                     continue

@@ -153,7 +153,8 @@ class HardTriplets(Objective):
         outputs = self.outputs(self.feeder.load(chunks, batch.rng))
         if not len(triplets):
             return 0 * outputs.sum(), outputs.new_zeros(())
-        return metric.triplet_loss(*(outputs[column] for column in positions.T), margin=loss.margin)  # type: ignore[misc]
+        anchor, positive, negative = outputs[positions.T]
+        return metric.triplet_loss(anchor, positive, negative, loss.margin)
 
     def check_health(self) -> None:
         slot = (int(self.turn) - 1) % len(self.places)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import torch
 
-import pyspk
 from pyspk.egs.audio import SpeedPerturbed
 from pyspk.egs.opening import open_diagnostic_egs, open_egs
 from pyspk.egs.store import Egs, without_speakers_of
@@ -30,6 +29,7 @@ from pyspk.training.ranks import Ranks, joined_ranks
 from pyspk.training.validation import OpenSetValidator, closed_set_accuracy
 from pyspk.util.errors import UserError
 from pyspk.util.files import digest, move_aside, read_json, write_json
+from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Training:
             [egs.identity, egs.frontend.as_json(), self.validator and self.validator.identity, ranks.size],
             egs.is_waveform and self.waveform_augment.as_json(),
         )
-        versions = {"pyspk": pyspk.__version__, "torch": torch.__version__, "python": platform.python_version()}
+        versions = {"pyspk": __version__, "torch": torch.__version__, "python": platform.python_version()}
         hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": ranks.size}
         record = {"fingerprint": fingerprint, "config": settings, "environment": versions | hardware}
         if ranks.gather(ranks.leads and self._claim(target, record))[0]:

@@ -2,13 +2,15 @@
 
 import logging
 from pathlib import Path
+from typing import cast
 
+import torch
 from torch import nn
 
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard
 from pyspk.model.weights import load_network, read_tensors
-from pyspk.nn.config import NetworkConfig
-from pyspk.nn.network import Network
+from pyspk.nn.config import POOLING_LAYER, NetworkConfig
+from pyspk.nn.network import Dense, Network
 from pyspk.training.config import MetaConfig
 from pyspk.util.errors import UserError
 
@@ -24,21 +26,26 @@ def load_initial(directory: Path, feature_dim: int, trusted: str) -> Network:
 
 
 def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
-    """The frame layers of `initial`, batch-norm statistics included, under a new head."""
-    dense = list(config.dense or _PUBLISHED_DENSE[head])
-    output = "linear"
+    """The frame layers of `initial`, batch-norm statistics included, under a new head.
+
+    With `keep_embedding` the head's first layer is that of `initial`, or the identity if `initial` embeds by pooling.
+    """
+    dense, first, output = list(config.dense or _PUBLISHED_DENSE[head]), cast(Dense, initial.dense[0]), "linear"
+    from_pooling = initial.config.embedding_layer == POOLING_LAYER
     if config.keep_embedding:
-        dense[0] = initial.config.dense[0]
-        if len(dense) == 1 and initial.dense[0].kind == "normalised":
+        dense[0] = first.affine.in_features if from_pooling else first.affine.out_features
+        if len(dense) == 1 and first.kind == "normalised":
             output = "normalised"
     changes = {"dense": dense, "output": output, "embedding_layer": len(dense) - 1}
     changes |= {"relation": config.join if head == "relation" else None, "relation_width": config.relation_width}
     network = Network(NetworkConfig.parse(initial.config.as_json() | changes, head), initial.feature_dim)
-    kept = ["input_norm.", "encoder.", "pooling."]
-    if config.keep_embedding:
-        kept.append("dense.0." if network.dense[0].kind == initial.dense[0].kind else "dense.0.affine.")
-    inherited = {name: tensor for name, tensor in initial.state_dict().items() if name.startswith(tuple(kept))}
-    network.load_state_dict(network.state_dict() | inherited)
+    kept, weights = ["input_norm.", "encoder.", "pooling."], network.state_dict()
+    if config.keep_embedding and from_pooling:
+        weights |= {"dense.0.affine.weight": torch.eye(dense[0]), "dense.0.affine.bias": torch.zeros(dense[0])}
+    elif config.keep_embedding:
+        kept.append("dense.0." if network.dense[0].kind == first.kind else "dense.0.affine.")
+    weights |= {name: tensor for name, tensor in initial.state_dict().items() if name.startswith(tuple(kept))}
+    network.load_state_dict(weights)
     return network
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pyspk
+from pyspk.egs.opening import open_egs
 from pyspk.kaldi.tables import write_arrays
 from tests.helpers import (
     ROOT,
@@ -47,19 +48,19 @@ def egs(cli, experiment):
 
 
 @pytest.fixture
-def features():
+def features(experiment):
     """Prepared features: shorter than the context, of middle length, and several chunks with a short rest."""
-    rng = np.random.default_rng(0)
+    egs = open_egs(experiment / "egs")
+    frames = np.concatenate([egs.read_row(row, 20, 9) for row in range(len(egs.index))])
     lengths = [1, 12, 24, 77, 79, 150, 310, 451]
-    write_arrays(
-        "ark,scp:f.ark,data/feats.scp", [(f"u{n:03d}", rng.normal(0, 8, (n, 30)).astype("f")) for n in lengths]
-    )
+    write_arrays("ark,scp:f.ark,data/feats.scp", [(f"u{n:03d}", frames[:n]) for n in lengths])
     return "data"
 
 
 def assert_same_embeddings(kaldi, cli, nnet, model):
     kaldi(f"""nnet3-xvector-compute --use-gpu=no --min-chunk-size=$(cat {nnet}/min_chunk_size) \
-        --chunk-size=$(cat {nnet}/max_chunk_size) 'nnet3-copy --nnet-config={nnet}/extract.config {nnet}/final.raw - |' \
+        --chunk-size=$(cat {nnet}/max_chunk_size) \
+        'nnet3-copy --nnet-config={nnet}/extract.config {nnet}/final.raw - |' \
         scp:data/feats.scp ark:kaldi.ark""")
     cli("extract", "--no-cmn", "--no-vad", model, "data", "ark:ours.ark")
     ours, theirs = table("ours.ark"), table("kaldi.ark")
@@ -115,10 +116,8 @@ def test_kaldi_reproduces_an_exported_protonet_from_audio_to_scores(kaldi, cli, 
     cli("export", "--format", "kaldi", experiment / "protonet", "nnet")
     data, ours = experiment / "data/test", experiment / "protonet"
     pipeline = Path("nnet/feature_pipeline").read_text().strip().replace("DATA", str(data))
-    project = (
-        "ivector-subtract-global-mean nnet/mean.vec ark:k.ark ark:- |"
+    project = "ivector-subtract-global-mean nnet/mean.vec ark:k.ark ark:- |"
     project += " transform-vec nnet/transform.mat ark:- ark:- |"
-    )
     kaldi(f"""compute-mfcc-feats --config=nnet/mfcc.conf scp:{data}/wav.scp ark:- |
             compute-vad --config=nnet/vad.conf ark:- ark:v.ark
         nnet3-xvector-compute --min-chunk-size=25 \
@@ -153,7 +152,7 @@ def test_an_imported_model_takes_audio_scores_and_trains_on(kaldi, cli, egs, exp
     [
         (
             "sed 's/RectifiedLinearComponent dim=16.*/SigmoidComponent dim=16/' nnet/nnet.config"
- " | nnet3-init - nnet/final.raw",
+            " | nnet3-init - nnet/final.raw",
             "SigmoidComponent",
         ),
         ("cp nnet/0.raw nnet/final.raw", "no statistics"),
@@ -161,7 +160,7 @@ def test_an_imported_model_takes_audio_scores_and_trains_on(kaldi, cli, egs, exp
         ("truncate -s 20000 nnet/final.raw", "truncated"),
         (
             "echo 'component-node name=tdnn4.affine component=tdnn4.affine "
- "input=Sum(tdnn3.batchnorm, tdnn2.batchnorm)' >> nnet/extract.config",
+            "input=Sum(tdnn3.batchnorm, tdnn2.batchnorm)' >> nnet/extract.config",
             "Sum(",
         ),
     ],

@@ -69,7 +69,7 @@ def test_ge2e_leaves_the_query_out_of_its_centroid():
 
 def test_triplets_in_a_batch():
     loss, _ = metric.batch_triplet_loss(at(0, 0.5, 1, 0.6, 3, 3.1).view(3, 2, 2), margin=0.2)
-    assert loss.item() == pytest.approx((cos(0.6) - cos(0.5) + 0.2 + cos(0.5) - cos(0.4) + 0.2 + 0) / 3, abs=1e-6)
+    assert loss.item() == pytest.approx((cos(0.6) - cos(0.5) + 0.2 + cos(0.5) - cos(0.4) + 0.2) / 6, abs=1e-6)
 
 
 def test_mining_goes_by_each_anchors_own_row():

@@ -129,7 +129,7 @@ def test_batch_features_equal_the_numpy_ones(options, window):
 @pytest.mark.parametrize("options", [MfccOptions(dither=0.0), FbankOptions(dither=0.0, use_energy=True)])
 def test_the_first_channel_term_is_a_change_of_gain(options):
     extract, wave = FeatureExtractor(options), speech_like().astype("f")
-    assert np.allclose(extract([np.e * wave])[0] - extract([wave])[0], channel_basis(options)[0], atol=0.01)
+    assert np.allclose(extract([np.e * wave])[0] - extract([wave])[0], channel_basis(options, 1, 0)[0], atol=0.01)
 
 
 @pytest.mark.parametrize("axis", [1, 2])

@@ -57,12 +57,13 @@ def test_only_what_is_stale_is_redone(corpus):
     assert sorted((work / "data").rglob("*")) == before and not Path("ran").exists()
 
     # Other test data, with a silent file, awkward ids and a training speaker, leaves the model alone.
-    shutil.copytree(corpus / "train/voice000", work / "data/test/voice000")
+    shared, removed, *_ = read_table(work / "exp/data/train/spk2utt")
+    shutil.copytree(corpus / "train" / shared, work / "data/test" / shared)
     shutil.move(work / "data/test/voice016", work / "data/test/<b>&x")
     wav(work / "data/test/<b>&x/silent.wav", np.zeros(16000))
     changed = run()
-    assert stages_run(changed) == [0, 1, 5, 6, 7] or "already trained" in changed
-    assert "1 test speakers are also training speakers (voice000)" in changed and "trials were left out" in changed
+    assert stages_run(changed) == [0, 1, 5, 6, 7]
+    assert f"1 test speakers are also training speakers ({shared})" in changed and "trials were left out" in changed
     page = (work / "exp/report.html").read_text()
     assert "&lt;b&gt;&amp;x-silent" in page and "<b>" not in page and not (work / "exp/xvector.old-1").exists()
 
@@ -73,7 +74,6 @@ def test_only_what_is_stale_is_redone(corpus):
     assert json.loads((work / "exp/xvector/model.json").read_text())["feature_dim"] == 21
     assert len(list((work / "mfcc").glob("raw_mfcc_train.*.1.ark"))) == 1
 
-    removed = next(iter(read_table(work / "exp/data/train/spk2utt").keys() - {"voice000"}))
     shutil.rmtree(work / "data/train" / removed)
     assert stages_run(run("--stop-stage", 3)) == [0, 1, 2, 3]
     assert removed not in json.loads((work / "exp/xvector/model.json").read_text())["speakers"]

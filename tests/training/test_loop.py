@@ -40,15 +40,15 @@ def moved(first, second):
 
 
 def interrupt_at(monkeypatch, step):
-    update = loop.Trainer._update
+    update = loop.Trainer.update
 
     def interrupted(trainer, batches):
         if trainer.step == step:
-            monkeypatch.setattr(loop.Trainer, "_update", update)
+            monkeypatch.setattr(loop.Trainer, "update", update)
             raise KeyboardInterrupt
         update(trainer, batches)
 
-    monkeypatch.setattr(loop.Trainer, "_update", interrupted)
+    monkeypatch.setattr(loop.Trainer, "update", interrupted)
 
 
 @pytest.mark.parametrize(

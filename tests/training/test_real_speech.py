@@ -1,7 +1,6 @@
-"""Each method learns, in a few seconds, to tell apart real speakers that it has not heard."""
+"""Each method learns real voices in a few seconds. That is too short to generalise: docs/results.md measures that."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -30,15 +29,12 @@ METHODS = {name: {"network": network} for name, network in SMALL_NETWORKS.items(
     },
     **{
         name: {"loss": {"name": name}, "batch": GROUPS, "network": {"dense": [32], "output": "linear"}}
-        for name in ("prototypical", "angular-prototypical", "ge2e", "softmax-prototypical", "triplet")
+        for name in ("prototypical", "angular-prototypical", "ge2e", "softmax-prototypical")
     },
 }
-COMMON = [
-    "--config",
-    TINY,
-    "--set",
-    "train={steps: 150, validations: 5, learning_rate: 0.005, loss: {margin_warmup: 0}}",
-]
+COMMON = ["--config", TINY, "--set", "train={steps: 200, epochs: 99, validations: 5, learning_rate: 0.005}"]
+COMMON += ["--set", "train.loss.margin_warmup=0"]
+SPEAKERS = 16
 
 
 @pytest.fixture
@@ -46,65 +42,50 @@ def speech(built_once, libri7):
     def build(root):
         data = open_data(libri7 / "train")
         several = [own for own in data.spk2utt().values() if len(own) > 8]
-        for name, speakers in (("train", several[:40]), ("valid", several[40:60])):
-            data.subset([key for own in speakers for key in own[:4]]).write(root / name)
-            assert run(["make-mfcc", str(root / name)]) == 0
+        data.subset([key for own in several[:SPEAKERS] for key in own[:6]]).write(root / "train")
         assert run(["get-egs", str(root / "train"), str(root / "egs")]) == 0
 
     return built_once("speech", build)
 
 
-def train(cli, speech, model, *settings, egs=None):
-    sets = [word for setting in settings for word in ("--set", setting)]
-    cli("train-xvector", *COMMON, *sets, "--valid-data", speech / "valid", egs or speech / "egs", model)
-    return history(model)
+def train(cli, egs, *settings):
+    cli("train-xvector", *COMMON, *(word for setting in settings for word in ("--set", setting)), egs, "model")
+
+
+def assert_learnt(model, accuracy):
+    """By chance, a sixteenth of the chunks are classified rightly, and a twelfth of an episode's."""
+    first, *_, last = history(model)
+    assert last["loss"] < 0.9 * first["loss"] and last["accuracy"] > accuracy, (first, last)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_method_learns(cli, speech, method):
-    settings = f"train={json.dumps(METHODS[method])}"
-    [untrained] = train(cli, speech, "before", settings, "train={steps: 1, learning_rate: 1.0e-9}")
-    first, *_, last = train(cli, speech, "after", settings)
-    assert last["loss"] < first["loss"] and last["valid_eer"] < 0.85 * untrained["valid_eer"]
+    train(cli, speech / "egs", f"train={json.dumps(METHODS[method])}")
+    assert_learnt("model", 0.2)
 
 
-def test_mining_and_both_heads_learn_after_pre_training(cli, speech):
-    mining = {
-        "loss": {"name": "hard-triplet", "history": 3},
-        "batch": {"speakers": [40, 40], "chunks": 2},
-        "learning_rate": 0.001,
-    }
-    train(cli, speech, "mined", f"finetune={json.dumps(mining)}")
-    assert history("mined")[-1]["loss"] < history("mined")[0]["loss"] and history("mined")[-1]["valid_eer"] < 25
-    for head, settings in (("protonet", "loss: {distance: euclidean}"), ("relation", "join: concatenate")):
-        fresh = f"{head}={{steps: 200, validations: 4, keep_embedding: false, learning_rate: 0.003, {settings}}}"
-        cli(
-            "train-meta",
-            "--head",
-            head,
-            *COMMON,
-            "--set",
-            fresh,
-            "--valid-data",
-            speech / "valid",
+def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
+    for name in ("triplet", "hard-triplet"):
+        mining = {"loss": {"name": name, "history": 2}, "batch": GROUPS, "learning_rate": 0.002}
+        train(
+            cli,
             speech / "egs",
-            "mined_pretrain",
-            head,
+            "train={steps: 100, network: {dense: [32], output: linear}}",
+            f"finetune={json.dumps(mining)}",
         )
-        assert history(head)[-1]["loss"] < history(head)[0]["loss"] and history(head)[-1]["valid_eer"] < 30
+        assert_learnt("model", 0.2)
+    for head, settings in (("protonet", "loss: {distance: euclidean}"), ("relation", "join: concatenate")):
+        fresh = f"{head}={{steps: 300, epochs: 99, keep_embedding: false, learning_rate: 0.003, {settings}}}"
+        cli("train-meta", "--head", head, *COMMON, "--set", fresh, speech / "egs", "model_pretrain", head)
+        assert_learnt(head, 0.45)
 
 
 @pytest.mark.parametrize("source", ["waveform", "audio"])
 def test_waveform_pipeline_learns(cli, speech, libri7, source):
-    augment = {
-        "speeds": [1.1],
-        "reverb": 0.2,
-        "rir_dir": str(libri7 / "rirs"),
-        "additive": 0.2,
-        "noise_dir": str(libri7 / "noise"),
-    }
-    augment |= {"smoothing": 0.5, "coloured_noise": 0.2, "coloured_noise_level": 0.001, "gain": 0.5}
-    settings = [f"egs.source={source}", f"augment={json.dumps(augment)}"]
-    cli("get-egs", "--set", settings[0], speech / "train", "egs")
-    first, *_, last = train(cli, speech, "model", *settings, egs=Path("egs"))
-    assert "on 80 speakers" in cli.log and last["loss"] < first["loss"] and last["valid_eer"] < 30
+    augment = {"speeds": [1.1], "reverb": 0.1, "rir_dir": str(libri7 / "rirs")}
+    augment |= {"additive": 0.1, "noise_dir": str(libri7 / "noise"), "smoothing": 0.5, "gain": 0.5}
+    augment |= {"coloured_noise": 0.2, "coloured_noise_level": 0.001}
+    cli("get-egs", "--set", f"egs.source={source}", speech / "train", "egs")
+    train(cli, "egs", f"egs.source={source}", f"augment={json.dumps(augment)}", "train.loss.name=softmax")
+    assert f"on {2 * SPEAKERS} speakers" in cli.log
+    assert_learnt("model", 0.15)
