@@ -224,7 +224,6 @@ GENERATED = {function.__name__: function for function in (scoring, training, sta
 def main(corpus: Path | None, names: tuple[str, ...]) -> None:
     """Run the named benchmarks, or all but gpu. Kaldi's programs are on PATH or in PYSPK_KALDI_BIN."""
     keep_freed_memory()
-    torch.set_num_threads(1)
     for name in names or [name for name in (*WITH_CORPUS, *GENERATED) if name != "gpu"]:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             if name in GENERATED:

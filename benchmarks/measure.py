@@ -9,7 +9,6 @@ import time
 from dataclasses import dataclass
 
 PYSPK = f"{shlex.quote(sys.executable)} -P -m pyspk"
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,9 @@ class Usage:
 
 
 def measure(command: str, repeats: int = 1, before: str = "") -> Usage:
-    """The fastest of some runs of a shell command on one thread, its children included. `before` is not timed."""
+    """The fastest of some runs of a shell command, its children included. `before` is not timed."""
     path = os.pathsep.join(filter(None, [os.environ["PATH"], os.environ.get("PYSPK_KALDI_BIN")]))
-    environment, runs = os.environ | ONE_THREAD | {"PATH": path}, []
+    environment, runs = os.environ | {"PATH": path}, []
     for _ in range(repeats):
         subprocess.run(before, shell=True, check=True)
         with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:

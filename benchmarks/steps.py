@@ -31,11 +31,12 @@ def seconds_per_call(call: Callable[[], object], device: torch.device, calls: in
 
 
 def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second in the faster of the two libraries that torch multiplies with."""
-    size = 8192 if device.type == "cuda" else 2048
+    """Operations a second in the fastest library at hand: on some processors NumPy's is twice as fast as torch's."""
+    size = 8192 if device.type == "cuda" else 1920
     matrix = torch.randn(size, size, device=device, dtype=dtype)
-    image = matrix.view(1, 1, size, size).permute(0, 3, 1, 2)
-    calls = [lambda: matrix @ matrix, lambda: nn.functional.conv2d(image, matrix[:, :, None, None])]
+    calls = [lambda: matrix @ matrix]
+    if device.type == "cpu":
+        calls.append(lambda: matrix.numpy() @ matrix.numpy())
     return 2 * size**3 / min(seconds_per_call(call, device, 8) for call in calls)
 
 

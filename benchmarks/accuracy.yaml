@@ -1,0 +1,47 @@
+# The rows of two tables in docs/results.md. Each row changes `config` by `common`, then by its own keys.
+methods:
+  config: conf/demo.yaml
+  common:
+    protonet: {enabled: false}
+    relation: {enabled: false}
+    backend: {lda_dim: 100, chunks: 3000, systems: [cosine, plda]}
+    train:
+      network: {dense: [128], output: normalised}
+      batch: {size: 48, speakers: [24, 24], chunks: 2, chunk_frames: [100, 100]}
+      epochs: 100
+      steps: 1000
+      validations: 1
+  rows:
+    TDNN, AAM-softmax: {}
+    softmax: {train: {loss: {name: softmax}}}
+    AM-softmax: {train: {loss: {name: am-softmax}}}
+    prototypical: {train: {loss: {name: prototypical}, network: {output: linear}}}
+    angular prototypical: {train: {loss: {name: angular-prototypical}}}
+    GE2E: {train: {loss: {name: ge2e}}}
+    softmax and angular prototypical: {train: {loss: {name: softmax-prototypical}}}
+    triplet: {train: {loss: {name: triplet}}}
+    AAM-softmax, then hard triplets:
+      train: {steps: 800}
+      finetune: {loss: {name: hard-triplet}, steps: 100, learning_rate: 0.0003}
+    attentive pooling: {train: {network: {pooling: attentive}}}
+    ECAPA, 64 channels: {train: {network: {encoder: ecapa, channels: 64, dense: [128]}}}
+    ResNet-34, 8 channels: {train: {network: {encoder: resnet34, channels: 8, dense: [128]}}}
+    ResCNN, 8 channels: {train: {network: {encoder: rescnn, channels: 8, dense: [128]}}}
+
+parts:
+  config: conf/cpu.yaml
+  common:
+    protonet: {enabled: false}
+    relation: {enabled: false}
+    backend: {chunks: 5000, systems: [cosine, lda, lda_asnorm]}
+    train: {epochs: 100, steps: 1000, validations: 1}
+  rows:
+    all parts: {}
+    LDA to 200 dimensions: {backend: {lda_dim: 200}}
+    back end from whole utterances: {backend: {chunks: 0}}
+    embedding from the dense layer: {train: {network: {embedding_layer: 0}}}
+    no random channels: {train: {augment: {channel: 0, ripple: 0}}}
+    softmax: {train: {loss: {name: softmax}}}
+    no speed perturbation: {augment: {speeds: []}}
+    no speed, noise or reverberation: {augment: {speeds: [], copies: 0, reverb: 0, additive: 0}}
+    that, with CMN: {augment: {speeds: [], copies: 0, reverb: 0, additive: 0}, features: {cmn_window: 300}}
