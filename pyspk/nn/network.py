@@ -12,7 +12,7 @@ from pyspk.nn.plugins import build_plugin
 from pyspk.nn.pooling import POOLINGS
 from pyspk.nn.relation import RelationModule
 from pyspk.nn.resnet import ResCnn, ResNet34
-from pyspk.nn.tdnn import Tdnn, kaldi_batch_norm
+from pyspk.nn.tdnn import Tdnn, TdnnLayer, kaldi_batch_norm
 from pyspk.util.errors import UserError
 
 
@@ -74,17 +74,25 @@ class Network(nn.Module):
             RelationModule(config.dense[-1], config.relation_width, config.relation) if config.relation else None
         )
 
+    def _deferred_norm(self) -> nn.Module | None:
+        """A TDNN's last batch norm, if nothing stands between it and statistics pooling."""
+        if not isinstance(self.encoder, Tdnn) or self.config.pooling != "statistics":
+            return None
+        last = cast(TdnnLayer, self.encoder[-1])
+        return None if self.training and (self.config.pooling_noise or last.dropout.p) else last.norm
+
     def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
         if self.input_norm is not None:
             features = self.input_norm(features.flatten(0, 1)).view(features.shape)
-        frames = self.encoder(features)
+        deferred = self._deferred_norm()
+        frames = self.encoder(features) if deferred is None else self.encoder(features, normalised=False)
         if self.training and self.config.pooling_noise:
             frames = frames + self.config.pooling_noise * torch.randn_like(frames)
         mask = None
         if lengths is not None:
             mask = (torch.arange(frames.shape[1], device=frames.device) <= lengths[:, None] - self.context).unsqueeze(2)
-        return self.pooling(frames, mask)
+        return self.pooling(frames, mask) if deferred is None else self.pooling(frames, mask, deferred)
 
     def forward(self, features: Tensor) -> Tensor:
         """What the loss sees: (batch, time, features) -> (batch, last dense width), in float32."""

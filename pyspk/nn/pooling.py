@@ -1,6 +1,6 @@
 """From frames (batch, time, channels) to one vector an utterance, always in float32."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,30 +8,14 @@ from torch import Tensor, nn
 VARIANCE_FLOOR = 1e-10
 
 
-def _weighted_statistics(frames: Tensor, weights: Tensor) -> Tensor:
-    """Mean and biased deviation under weights that sum to 1 over time."""
-    mean = (frames * weights).sum(dim=1)
-    variance = ((frames - mean.unsqueeze(1)).square() * weights).sum(dim=1)
+def _joined(mean: Tensor, variance: Tensor) -> Tensor:
     return torch.cat([mean, variance.clamp_min(VARIANCE_FLOOR).sqrt()], dim=1)
 
 
-class _Statistics(torch.autograd.Function):
-    """Unweighted mean and deviation. Autograd would pass over the frames several times where one pass does."""
-
-    @staticmethod
-    def forward(context: Any, frames: Tensor) -> Tensor:
-        mean = frames.mean(dim=1, dtype=torch.promote_types(frames.dtype, torch.float32))
-        variance = (frames - mean.unsqueeze(1)).square_().mean(dim=1)
-        deviation = variance.clamp_min(VARIANCE_FLOOR).sqrt()
-        context.save_for_backward(frames, mean, deviation, variance > VARIANCE_FLOOR)
-        return torch.cat([mean, deviation], dim=1)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        frames, mean, deviation, above_floor = context.saved_tensors
-        of_mean, of_deviation = (gradient / frames.shape[1]).chunk(2, dim=1)
-        slope = of_deviation / deviation * above_floor
-        return torch.addcmul((of_mean - slope * mean).unsqueeze(1), frames, slope.unsqueeze(1)).to(frames.dtype)
+def _weighted_statistics(frames: Tensor, weights: Tensor) -> Tensor:
+    """Mean and biased deviation under weights that sum to 1 over time."""
+    mean = (frames * weights).sum(dim=1)
+    return _joined(mean, ((frames - mean.unsqueeze(1)).square() * weights).sum(dim=1))
 
 
 def _uniform_weights(frames: Tensor, mask: Tensor | None) -> Tensor:
@@ -39,16 +23,63 @@ def _uniform_weights(frames: Tensor, mask: Tensor | None) -> Tensor:
     return weights / weights.sum(dim=1, keepdim=True)
 
 
+def _moments(frames: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Mean and biased variance over time, worked out in place on one copy."""
+    copy = frames.to(torch.promote_types(frames.dtype, torch.float32), copy=True)
+    if mask is None:
+        mean = copy.mean(dim=1)
+        return mean, copy.sub_(mean.unsqueeze(1)).square_().mean(dim=1)
+    weights = _uniform_weights(copy, mask).mT
+    with torch.autocast(frames.device.type, enabled=False):
+        mean = weights @ copy
+        return mean.squeeze(1), (weights @ copy.sub_(mean).square_()).squeeze(1)
+
+
+class _Moments(torch.autograd.Function):
+    """Autograd would pass over the frames several times where one pass does."""
+
+    @staticmethod
+    def forward(context: Any, frames: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = _moments(frames, None)
+        context.save_for_backward(frames, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(context: Any, of_mean: Tensor, of_variance: Tensor) -> Tensor:
+        frames, mean = context.saved_tensors
+        slope = 2 * of_variance / frames.shape[1]
+        offset = of_mean / frames.shape[1] - slope * mean
+        if frames.dtype == torch.bfloat16:  # Unlike float16, it has the range for the slope of a quiet channel.
+            offset, slope = offset.bfloat16(), slope.bfloat16()
+        return torch.addcmul(offset.unsqueeze(1), frames, slope.unsqueeze(1)).to(frames.dtype)
+
+
+def _normalised_moments(mean: Tensor, variance: Tensor, frames: int, norm: nn.BatchNorm1d) -> tuple[Tensor, Tensor]:
+    """The moments that the frames would have had after `norm`, whose running statistics are kept up as by itself."""
+    centre, spread = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
+    if norm.training:
+        running, count = (centre, spread), len(mean) * frames
+        centre, spread = mean.mean(dim=0), variance.mean(dim=0) + mean.var(dim=0, correction=0)
+        for kept, seen in zip(running, (centre, spread * count / max(count - 1, 1)), strict=True):
+            kept.lerp_(seen.detach(), cast(float, norm.momentum))
+    precision = 1 / (spread + norm.eps)
+    return (mean - centre) * precision.sqrt(), variance * precision
+
+
 class StatisticsPooling(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.output_dim = 2 * channels
 
-    def forward(self, frames: Tensor, mask: Tensor | None) -> Tensor:
-        """`mask` (batch, time, 1) is true for real frames."""
-        if mask is None and self.training:
-            return _Statistics.apply(frames)
-        return _weighted_statistics(frames.float(), _uniform_weights(frames.float(), mask))
+    def forward(self, frames: Tensor, mask: Tensor | None, norm: nn.BatchNorm1d | None = None) -> Tensor:
+        """`mask` (batch, time, 1) is true for real frames; training has none.
+
+        `norm` is a batch norm without scale or shift that the frames are due. It costs far less after pooling.
+        """
+        mean, variance = _Moments.apply(frames) if frames.requires_grad and mask is None else _moments(frames, mask)
+        if norm is not None:
+            mean, variance = _normalised_moments(mean, variance, frames.shape[1], norm)
+        return _joined(mean, variance)
 
 
 class MeanPooling(nn.Module):

@@ -23,21 +23,26 @@ class TdnnLayer(nn.Module):
         self.norm = kaldi_batch_norm(width)
         self.dropout = nn.Dropout(0.0)
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, normalised: bool = True) -> Tensor:
         """(batch, time, inputs) -> (batch, time - context + 1, width)"""
         # Seen as a channels-last image, time-major frames reach the fastest kernels without a copy.
         image = frames.unsqueeze(1).permute(0, 3, 1, 2)
         weight, dilation = self.conv.weight.unsqueeze(2), (1, self.conv.dilation[0])
         hidden = torch.relu_(functional.conv2d(image, weight, self.conv.bias, dilation=dilation))
         hidden = hidden.permute(0, 2, 3, 1).squeeze(1)
-        return self.dropout(self.norm(hidden.flatten(0, 1)).view(hidden.shape))
+        return self.dropout(self.norm(hidden.flatten(0, 1)).view(hidden.shape)) if normalised else hidden
 
 
 class Tdnn(nn.Sequential):
-    """(batch, time, features) -> (batch, time - context + 1, output_dim)"""
-
     def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
         widths = [feature_dim, *(width for width, _, _ in layers)]
         super().__init__(*(TdnnLayer(inputs, *layer) for inputs, layer in zip(widths, layers, strict=False)))
         self.output_dim = widths[-1]
         self.context = 1 + sum((kernel - 1) * dilation for _, kernel, dilation in layers)
+
+    def forward(self, frames: Tensor, normalised: bool = True) -> Tensor:
+        """(batch, time, features) -> (batch, time - context + 1, output_dim); `normalised` concerns the last layer."""
+        *earlier, last = self
+        for layer in earlier:
+            frames = layer(frames)
+        return last(frames, normalised)

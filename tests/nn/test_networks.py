@@ -1,3 +1,4 @@
+import copy
 import doctest
 
 import numpy as np
@@ -69,6 +70,26 @@ def test_statistics_pooling_and_its_gradient():
     constant = torch.ones(1, 5, 3, requires_grad=True)
     pooling(constant, None).sum().backward()
     assert constant.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_after_pooling_equals_batch_norm_before_it(training):
+    network = Network(NetworkConfig(**SMALL_NETWORKS["xvector"]), 30).double()
+    features = torch.randn(4, 50, 30, dtype=torch.float64) + torch.randn(4, 1, 30)
+    network.pool(features)
+    plain = copy.deepcopy(network.train(training))
+    frames = plain.encoder(features)
+    expected, pooled = (
+        torch.cat([frames.mean(1), (frames.var(1, correction=0)).clamp_min(1e-10).sqrt()], 1),
+        network.pool(features),
+    )
+    weights = torch.randn_like(pooled)
+    for result in (expected, pooled):
+        (result * weights).sum().backward()
+    assert torch.allclose(pooled, expected)
+    assert torch.allclose(network.encoder[0].conv.weight.grad, plain.encoder[0].conv.weight.grad)
+    for name in ("running_mean", "running_var"):
+        assert torch.allclose(getattr(network.encoder[-1].norm, name), getattr(plain.encoder[-1].norm, name))
 
 
 def test_attentive_pooling_against_numpy():
