@@ -23,26 +23,38 @@ class TdnnLayer(nn.Module):
         self.norm = kaldi_batch_norm(width)
         self.dropout = nn.Dropout(0.0)
 
-    def forward(self, frames: Tensor, normalised: bool = True) -> Tensor:
-        """(batch, time, inputs) -> (batch, time - context + 1, width)"""
+    def forward(self, frames: Tensor, normalised: bool = True, stride: int = 1, spacing: int = 1) -> Tensor:
+        """(batch, time, inputs) -> (batch, time - context + 1, width)
+
+        Only every `stride`-th output is computed. `spacing` says that the input is already every so-many-th frame.
+        """
         # Seen as a channels-last image, time-major frames reach the fastest kernels without a copy.
         image = frames.unsqueeze(1).permute(0, 3, 1, 2)
-        weight, dilation = self.conv.weight.unsqueeze(2), (1, self.conv.dilation[0])
-        hidden = torch.relu_(functional.conv2d(image, weight, self.conv.bias, dilation=dilation))
+        weight, dilation = self.conv.weight.unsqueeze(2), (1, max(self.conv.dilation[0] // spacing, 1))
+        hidden = torch.relu_(functional.conv2d(image, weight, self.conv.bias, (1, stride), dilation=dilation))
         hidden = hidden.permute(0, 2, 3, 1).squeeze(1)
         return self.dropout(self.norm(hidden.flatten(0, 1)).view(hidden.shape)) if normalised else hidden
 
 
 class Tdnn(nn.Sequential):
+    """In training it gives every `frame_step`-th frame. Neighbours are so alike that their statistics hardly change."""
+
     def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
         widths = [feature_dim, *(width for width, _, _ in layers)]
         super().__init__(*(TdnnLayer(inputs, *layer) for inputs, layer in zip(widths, layers, strict=False)))
         self.output_dim = widths[-1]
         self.context = 1 + sum((kernel - 1) * dilation for _, kernel, dilation in layers)
+        self.frame_step, self._layers = 1, layers
 
     def forward(self, frames: Tensor, normalised: bool = True) -> Tensor:
         """(batch, time, features) -> (batch, time - context + 1, output_dim); `normalised` concerns the last layer."""
-        *earlier, last = self
-        for layer in earlier:
-            frames = layer(frames)
-        return last(frames, normalised)
+        step = self.frame_step if self.training else 1
+        # Frames are dropped in the last layer that needs those in between.
+        thinning = max(
+            (number for number, (_, kernel, dilation) in enumerate(self._layers) if kernel > 1 and dilation % step),
+            default=0,
+        )
+        for number, layer in enumerate(self):
+            stride, spacing = step if number == thinning else 1, step if number > thinning else 1
+            frames = layer(frames, normalised or layer is not self[-1], stride, spacing)
+        return frames

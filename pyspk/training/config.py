@@ -50,6 +50,7 @@ class LoopConfig(Settings):
     decay_steps: PositiveInt = 250
     dropout: float = Field(default=0, ge=0, lt=1)
     freeze_frames: bool = False
+    frame_step: PositiveInt = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     validations: PositiveInt = 10
     tolerance: NonNegativeFloat = 0

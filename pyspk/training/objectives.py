@@ -14,6 +14,7 @@ from pyspk.nn.classification import build_classifier
 from pyspk.nn.config import GROUP_LOSSES
 from pyspk.nn.devices import autocast, choose_dtype
 from pyspk.nn.network import Network
+from pyspk.nn.tdnn import Tdnn
 from pyspk.training.config import LoopConfig
 from pyspk.training.feeder import Feeder
 from pyspk.util.errors import UserError
@@ -38,6 +39,10 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.feeder, self.config = network, feeder, config
         self.dtype = choose_dtype(config.precision, feeder.device)
+        if isinstance(network.encoder, Tdnn):
+            network.encoder.frame_step = config.frame_step
+        elif config.frame_step > 1:
+            raise UserError(f"frame_step is for TDNN encoders, not {network.config.encoder}. Set it to 1.")
         index, batch, context = feeder.egs.index, config.batch, network.context + feeder.extra_frames
         if config.loss.name in (*GROUP_LOSSES, "hard-triplet"):
             self.sampler = GroupSampler(index, batch, context)

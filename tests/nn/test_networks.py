@@ -16,6 +16,7 @@ from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands
 from pyspk.nn.network import Network
 from pyspk.nn.pooling import AttentivePooling, StatisticsPooling
 from pyspk.nn.relation import RelationModule, RelationScorer
+from pyspk.nn.tdnn import Tdnn
 from tests.helpers import SMALL_NETWORKS, relative_error, speech_like
 
 
@@ -159,3 +160,14 @@ def test_masks_are_one_band_of_bounded_width(axis):
     bands = masked.all(dim=3 - axis)
     assert torch.equal(bands, masked.any(dim=3 - axis)) and set(bands.sum(dim=1).tolist()) == {0, 1, 2, 3, 4, 5}
     assert (bands.int().diff(dim=1).abs().sum(dim=1) <= 2).all() and bands.any(dim=0).all()
+
+
+@pytest.mark.parametrize("step", [2, 3, 4])
+@pytest.mark.parametrize("shapes", [[(5, 1), (3, 2), (3, 3), (1, 1)], [(3, 1), (3, 3), (1, 1)], [(3, 2), (2, 4)]])
+def test_a_frame_step_gives_those_frames_of_the_whole_output(step, shapes):
+    tdnn, features = Tdnn(4, [(8, *shape) for shape in shapes]).eval(), torch.randn(2, 50, 4)
+    tdnn.frame_step = step
+    whole = tdnn(features)
+    assert whole.shape[1] == 51 - tdnn.context
+    tdnn.training = True  # Its layers keep their stored batch-norm statistics.
+    torch.testing.assert_close(tdnn(features), whole[:, ::step])
