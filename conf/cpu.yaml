@@ -11,13 +11,14 @@ train:
   # pooling layer, and the back end whitens it without reducing it.
   network:
     encoder: xvector-small
-    layers: [[256, 3, 1], [256, 3, 2], [1024, 1, 1]]
+    layers: [[256, 3, 1], [256, 3, 3], [1024, 1, 1]]
     normalise_input: true
     dense: [256]
     output: normalised
     embedding_layer: -1
   loss: {name: aam-softmax, margin: 0.2}
   batch: {size: 64, chunk_frames: [100, 100]}
+  frame_step: 3
   augment: &channels {channel: 0.3, ripple: 0.3, frequency_mask: 8}
   optimiser: adamw
   learning_rate: 3.0e-3
@@ -36,6 +37,7 @@ protonet: &episodes
   join: compare
   relation_width: 128
   batch: {speakers: [16, 32], chunks: 3, chunk_frames: [100, 200]}
+  frame_step: 3
   augment: *channels
   learning_rate: 5.0e-5
   schedule: cosine
@@ -51,4 +53,4 @@ backend:
   chunks: 12000
   systems: [cosine, lda, lda_asnorm, plda, relation]
   preferred_system: lda_asnorm
-  cohort_size: 3000
+  top: 100

@@ -3,8 +3,9 @@
 features: {kind: fbank, conf: fbank.conf, vad_conf: vad.conf, cmn_window: 300}
 
 train:
-  network: {encoder: rescnn}
-  # The embedding has unit length, so the softmax is over scaled cosines: AM-softmax without a margin.
+  # Unlike the paper, the embedding is batch-normalised: otherwise the hardest triplets draw all embeddings together.
+  network: {encoder: rescnn, output: normalised}
+  # Triplets compare by cosine, so the softmax does too: AM-softmax without a margin.
   loss: {name: am-softmax, margin: 0}
   batch: {size: 64, chunk_frames: [160, 160]}
   learning_rate: 1.0e-3

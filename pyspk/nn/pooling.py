@@ -62,6 +62,7 @@ def _normalised_moments(mean: Tensor, variance: Tensor, frames: int, norm: nn.Ba
         centre, spread = mean.mean(dim=0), variance.mean(dim=0) + mean.var(dim=0, correction=0)
         for kept, seen in zip(running, (centre, spread * count / max(count - 1, 1)), strict=True):
             kept.lerp_(seen.detach(), cast(float, norm.momentum))
+        cast(Tensor, norm.num_batches_tracked).add_(1)
     precision = 1 / (spread + norm.eps)
     return (mean - centre) * precision.sqrt(), variance * precision
 

@@ -20,6 +20,7 @@ from pyspk.recipe.selection import HeldOut, choose
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
+from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.scoring.vectors import checked_vectors
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -71,6 +72,12 @@ def _training_records(experiment: Experiment, name: str) -> tuple[Records, int]:
     return lambda: ((utt2spk[key], vector) for key, vector in checked_vectors(archive)), len(utt2spk)
 
 
+def _cohort(records: Records, size: int) -> Array:
+    """The mean embedding of each of the speakers who have most."""
+    speakers = SpeakerStatistics.gather(labelled_blocks(records()))
+    return speakers.means[np.argsort(-speakers.counts, kind="stable")[:size]].astype(np.float32)
+
+
 def train_backends(experiment: Experiment) -> None:
     config = experiment.config.backend
     for name in experiment.config.models:
@@ -81,8 +88,7 @@ def train_backends(experiment: Experiment) -> None:
         backend = Backend.train(records, config.lda_dim, config.shrinkage, with_plda)
         (model / SYSTEM_FILE).unlink(missing_ok=True)
         backend.write(model)
-        cohort = islice(records(), 0, None, -(-count // config.cohort_size))
-        write_array(model / COHORT_FILE, np.array([vector for _, vector in cohort]))
+        write_array(model / COHORT_FILE, _cohort(records, config.cohort_size))
 
         valid = HeldOut.read(experiment, name, "valid")
         scores = {

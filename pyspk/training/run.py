@@ -75,10 +75,10 @@ class Training:
             log.warning("%s was trained with other feature or CMN settings than these egs have", init)
         return frontend
 
-    def _claim(self, target: Path, record: Figures) -> bool:
+    def _claim(self, target: Path, record: Figures, config: LoopConfig) -> bool:
         """Make `target` this training's directory, keeping what an earlier run of it left. True if that finished."""
         earlier = read_json(target / TRAINING_FILE) if (target / TRAINING_FILE).is_file() else {}
-        if earlier.get("fingerprint") == record["fingerprint"]:
+        if earlier.get("fingerprint") == record["fingerprint"] and _same_settings(config, earlier["config"], target):
             return (target / CARD_FILE).is_file()
         if (target / CARD_FILE).is_file() or (earlier and (target / "checkpoints").exists()):
             move_aside(target)
@@ -96,14 +96,14 @@ class Training:
         if init is not None and objective.classifier is not None:
             starting.inherit_classifier(objective.classifier, init, egs.index.speakers)
         fingerprint = digest(
-            settings | {"init": init and model_identity(init)},
+            init and model_identity(init),
             [egs.identity, egs.frontend.as_json(), self.validator and self.validator.identity, ranks.size],
             egs.is_waveform and self.waveform_augment.as_json(),
         )
         versions = {"pyspk": __version__, "torch": torch.__version__, "python": platform.python_version()}
         hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": ranks.size}
         record = {"fingerprint": fingerprint, "config": settings, "environment": versions | hardware}
-        if ranks.gather(ranks.leads and self._claim(target, record))[0]:
+        if ranks.gather(ranks.leads and self._claim(target, record, config))[0]:
             log.info("%s is already trained with these settings and data", target)
             return
 
@@ -127,6 +127,12 @@ class Training:
             card = ModelCard(network.config, self.feature_dim, self._frontend(init), *chunk_sizes, egs.index.speakers)
             save_model(target, card, network.state_dict())
         ranks.gather(None)
+
+
+def _same_settings(config: LoopConfig, stored: Figures, target: Path) -> bool:
+    """Parsing gives a default to any key that is newer than the stored run. `init` is compared by content elsewhere."""
+    earlier = type(config).parse(stored, target / TRAINING_FILE)
+    return earlier.as_json() | {"init": None} == config.as_json() | {"init": None}
 
 
 def _feature_dim(egs: Egs) -> int:

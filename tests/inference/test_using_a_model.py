@@ -151,8 +151,11 @@ def test_enrol_and_identify(cli, model, experiment, voices):
     )
     moved = shutil.move(model, "moved")
     answers = cli("identify", "--json", moved, "people", voices[0][1], voices[1][1], *(own[0] for own in voices[2:]))
-    speakers = [json.loads(line)["speaker"] for line in answers.splitlines()]
-    assert speakers[:2] == ["Zoë", "b-2"] and None in speakers[2:]
+    found = [json.loads(line) for line in answers.splitlines()]
+    best = [answer["candidates"][0] for answer in found]
+    assert [name for name, _ in best[:2]] == ["Zoë", "b-2"] and min(llr for _, llr in best[2:]) < 0
+    assert [answer["speaker"] for answer in found] == [name if llr >= np.log(2) else None for name, llr in best]
+    assert "Zoë" in cli("identify", "--p-target", 0.999, moved, "people", voices[0][1])
     other = next(
         experiment / n
         for n in ("xvector", "relation")

@@ -62,7 +62,7 @@ def test_only_what_is_stale_is_redone(corpus):
     shutil.move(work / "data/test/voice016", work / "data/test/<b>&x")
     wav(work / "data/test/<b>&x/silent.wav", np.zeros(16000))
     changed = run()
-    assert stages_run(changed) == [0, 1, 5, 6, 7]
+    assert stages_run(changed) == [0, 1, 5, 7]
     assert f"1 test speakers are also training speakers ({shared})" in changed and "trials were left out" in changed
     page = (work / "exp/report.html").read_text()
     assert "&lt;b&gt;&amp;x-silent" in page and "<b>" not in page and not (work / "exp/xvector.old-1").exists()

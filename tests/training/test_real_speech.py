@@ -66,14 +66,14 @@ def test_method_learns(cli, speech, method):
 
 def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
     for name in ("triplet", "hard-triplet"):
-        mining = {"loss": {"name": name, "history": 2}, "batch": GROUPS, "learning_rate": 0.002}
+        mining = {"loss": {"name": name, "history": 2}, "batch": GROUPS, "learning_rate": 0.002, "steps": 300}
         train(
             cli,
             speech / "egs",
-            "train={steps: 100, network: {dense: [32], output: linear}}",
+            "train={steps: 100, network: {dense: [32], output: normalised}}",
             f"finetune={json.dumps(mining)}",
         )
-        assert_learnt("model", 0.2)
+        assert_learnt("model", 0.45)
     for head, settings in (("protonet", "loss: {distance: euclidean}"), ("relation", "join: concatenate")):
         fresh = f"{head}={{steps: 300, epochs: 99, keep_embedding: false, learning_rate: 0.003, {settings}}}"
         cli("train-meta", "--head", head, *COMMON, "--set", fresh, speech / "egs", "model_pretrain", head)
