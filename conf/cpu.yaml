@@ -17,7 +17,8 @@ train:
     output: normalised
     embedding_layer: -1
   loss: {name: aam-softmax, margin: 0.2}
-  batch: {size: 64, chunk_frames: [100, 100]}
+  # Neighbouring frames say much the same, so arithmetic goes further on many short chunks and on every third frame.
+  batch: {size: 160, chunk_frames: [39, 39]}
   frame_step: 3
   augment: &channels {channel: 0.3, ripple: 0.3, frequency_mask: 8}
   optimiser: adamw
@@ -26,7 +27,7 @@ train:
   schedule: cosine
   warmup: 0.1
   epochs: 10
-  steps: 14000
+  steps: 16000
   validations: 7
   tolerance: 0.3
 
@@ -51,6 +52,7 @@ backend:
   lda_dim: null
   shrinkage: 0.2
   chunks: 12000
+  chunk_frames: 300
   systems: [cosine, lda, lda_asnorm, plda, relation]
   preferred_system: lda_asnorm
   top: 100
