@@ -80,12 +80,14 @@ def _array(node: _Node, field: str) -> Array:
     return values
 
 
-def _norm_weights(node: _Node, prefix: str) -> dict[str, Array]:
+def _norm_weights(node: _Node, prefix: str, width: int) -> dict[str, Array]:
     """Kaldi's epsilon and target RMS go into the variance, since pyspk's are fixed."""
     fields = node.component.fields
     if not fields["Count"]:
         raise UserError(f"the BatchNormComponent '{node.name}' has no statistics: train the network a few steps first")
-    repeats = round(float(_array(node, "Dim") / _array(node, "BlockDim")))
+    if fields["Dim"] != width:
+        raise UserError(f"'{node.name}' has <Dim> {fields['Dim']}, but the layer before it gives {width} values")
+    repeats = width // len(_array(node, "StatsMean"))
     variance = (np.maximum(_array(node, "StatsVar"), 0) + _array(node, "Epsilon")) / _array(node, "TargetRms") ** 2
     return {
         f"{prefix}.norm.running_mean": np.tile(_array(node, "StatsMean"), repeats),
@@ -152,7 +154,7 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
             f"encoder.{number}.conv.weight": weight,
             f"encoder.{number}.conv.bias": _array(affine, "BiasParams"),
         }
-        weights |= _norm_weights(norm, f"encoder.{number}")
+        weights |= _norm_weights(norm, f"encoder.{number}", len(weight))
     if not chain[at + 2 :]:  # The embedding is the pooling layer; training needs some layer above it.
         pooled = 2 * shapes[-1][0]
         identity = {"LinearParams": np.eye(pooled), "BiasParams": np.zeros(pooled)}
@@ -162,8 +164,8 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
             raise UserError(f"'{affine.name}' splices frames after pooling, which is not supported")
         weights[f"dense.{number}.affine.weight"] = _array(affine, "LinearParams")
         weights[f"dense.{number}.affine.bias"] = _array(affine, "BiasParams")
-        weights |= _norm_weights(rest[1], f"dense.{number}") if rest else {}
         widths.append(len(weights[f"dense.{number}.affine.bias"]))
+        weights |= _norm_weights(rest[1], f"dense.{number}", widths[-1]) if rest else {}
     settings = {"encoder": "xvector-kaldi", "layers": shapes, "dense": widths, "output": "linear"}
     config = NetworkConfig.parse(settings | {"embedding_layer": len(widths) - 1}, "its shape")
     network = Network(config, weights["encoder.0.conv.weight"].shape[1])
@@ -195,7 +197,7 @@ def import_kaldi(
         network, reach = _convert(_chain(kaldi_network, extra_config))
     except UserError as error:
         raise UserError(f"{raw}: {error}.") from None
-    except (KeyError, ValueError, TypeError, IndexError, OverflowError, RuntimeError) as error:
+    except (KeyError, ValueError, TypeError, IndexError, ArithmeticError, RuntimeError) as error:
         raise UserError(f"{raw}: its graph and components do not fit together ({str(error)[:200]}).") from None
 
     conf_folders = [source, source / "conf", source.resolve().parent.parent / "conf"]

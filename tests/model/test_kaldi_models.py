@@ -163,8 +163,13 @@ def test_an_imported_model_takes_audio_scores_and_trains_on(kaldi, cli, egs, exp
             "input=Sum(tdnn3.batchnorm, tdnn2.batchnorm)' >> nnet/extract.config",
             "Sum(",
         ),
+        (
+            "nnet3-copy --binary=false nnet/final.raw - | sed 's/<BatchNormComponent> <Dim> 16 /"
+            "<BatchNormComponent> <Dim> 1600000000 /' > text && mv text nnet/final.raw",
+            "<Dim> 1600000000",
+        ),
     ],
-    ids=["component", "untrained", "no embedding", "truncated", "skip connection"],
+    ids=["component", "untrained", "no embedding", "truncated", "skip connection", "huge batch norm"],
 )
 def test_what_cannot_be_imported_is_refused(kaldi, cli, egs, edit, words):
     kaldi_network(kaldi, egs, 11, "nnet")
