@@ -40,6 +40,7 @@ parts:
     LDA to 200 dimensions: {backend: {lda_dim: 200}}
     back end from whole utterances: {backend: {chunks: 0}}
     embedding from the dense layer: {train: {network: {embedding_layer: 0}}}
+    last layer twice as wide: {train: {network: {layers: [[256, 3, 1], [256, 3, 3], [2048, 1, 1]]}}}
     200-frame chunks: {train: {batch: {size: 32, chunk_frames: [200, 200]}}}
     every frame, a third of the steps: {train: {frame_step: 1, steps: 333}}
     no random channels: {train: {augment: {channel: 0, ripple: 0}}}

@@ -50,7 +50,7 @@ relation: *episodes
 
 backend:
   lda_dim: null
-  shrinkage: 0.2
+  shrinkage: 0.1
   chunks: 12000
   chunk_frames: 300
   systems: [cosine, lda, lda_asnorm, plda, relation]
