@@ -164,7 +164,7 @@ def test_an_imported_model_takes_audio_scores_and_trains_on(kaldi, cli, egs, exp
             "Sum(",
         ),
         (
-            "nnet3-copy --binary=false nnet/final.raw - | sed 's/<BatchNormComponent> <Dim> 16 /"
+            "nnet3-copy --binary=false nnet/final.raw - | sed 's/<BatchNormComponent> <Dim> 24 /"
             "<BatchNormComponent> <Dim> 1600000000 /' > text && mv text nnet/final.raw",
             "<Dim> 1600000000",
         ),

@@ -53,7 +53,7 @@ def train(cli, egs, *settings):
 
 
 def assert_learnt(model, accuracy):
-    """By chance, a sixteenth of the chunks are classified rightly, and a twelfth of an episode's."""
+    """By chance, a sixteenth of the chunks are classified rightly, and at most a fifth of an episode's."""
     first, *_, last = history(model)
     assert last["loss"] < 0.9 * first["loss"] and last["accuracy"] > accuracy, (first, last)
 
@@ -74,8 +74,11 @@ def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
             f"finetune={json.dumps(mining)}",
         )
         assert_learnt("model", 0.45)
-    for head, settings in (("protonet", "loss: {distance: euclidean}"), ("relation", "join: concatenate")):
-        fresh = f"{head}={{steps: 300, epochs: 99, keep_embedding: false, learning_rate: 0.003, {settings}}}"
+    for head, settings in (
+        ("protonet", "steps: 300, loss: {distance: euclidean}"),
+        ("relation", "steps: 700, join: concatenate, relation_width: 128"),  # It has to learn even what to compare.
+    ):
+        fresh = f"{head}={{epochs: 999, keep_embedding: false, learning_rate: 0.003, {settings}}}"
         cli("train-meta", "--head", head, *COMMON, "--set", fresh, speech / "egs", "model_pretrain", head)
         assert_learnt(head, 0.45)
 
