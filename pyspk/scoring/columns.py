@@ -25,6 +25,12 @@ def _is_header(fields: list[str]) -> bool:
     return all(_TITLE.fullmatch(field) for field in fields) and not could_be_trial
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    """The cells that are not empty."""
+    cells = map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+    return [cell for cell in cells if cell]
+
+
 class Codes:
     """Numbers the distinct strings of a column as they arrive."""
 
@@ -52,7 +58,7 @@ class Columns:
             raise UserError(f"{name} is empty.")
         self._delimiter = None
         for delimiter in ",;":
-            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            fields = _cells(line, delimiter)
             if len(fields) in widths and all(len(f.split()) == 1 or _TITLE.fullmatch(f) for f in fields):
                 self._delimiter = delimiter
         first = self._split(line)
@@ -62,10 +68,7 @@ class Columns:
         self._first_line = number + _is_header(first)
 
     def _split(self, line: str) -> list[str]:
-        if self._delimiter is None:
-            return line.split()
-        fields = [f.strip() for f in next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])]
-        return [field for field in fields if field]
+        return line.split() if self._delimiter is None else _cells(line, self._delimiter)
 
     def _bad_line(self, number: int, line: str) -> UserError:
         return UserError(f"{self.name}:{number}: expected {self._layout} on every line, found '{line.strip()[:80]}'.")

@@ -28,6 +28,7 @@ FORMS = {
     "nist header": "modelid\tsegmentid\ttargettype\n" + lines("{a}\t{b}\t{label}\n"),
     "csv": "\ufeffFile 1,File 2,Label\r\n" + lines('"{a}", "{b}",{label}\r\n', "TRUE", "FALSE") + ",,\r\n",
     "semicolons": lines("{a};{b};{label}\n"),
+    "empty columns": lines("{a},,{b},{label},\n"),
     "voxceleb": lines("{label} {a}.wav {b}.wav\n", 1, 0, lambda key: key.replace("-", "/")),
     "loose": "\n " + lines("{a}   {b} {label} \n\n").rstrip(),
 }
