@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -68,6 +69,9 @@ def _embeddings(
 
 
 def extract_task(parameters: dict[str, Any], data: DataDir, stem: Path, skipped: Skipped) -> list[Path]:
+    # torch's CPU convolutions cache a plan for each input length. Here lengths seldom recur, so that only takes memory.
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "32")
     frames: dict[str, int] = {}
     options = ExtractOptions(**parameters["options"])
     write_arrays(ark_and_scp(stem), _embeddings(Path(parameters["model"]), options, data, skipped, frames))
