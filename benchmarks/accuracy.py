@@ -10,13 +10,13 @@ import yaml
 
 import pyspk
 from benchmarks.measure import report
+from pyspk.config.files import shipped_root
 from pyspk.data.audio import INT16_SCALE, AudioLoader
 from pyspk.data.opening import open_data
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.inference.systems import build_system
 from pyspk.recipe.experiment import Experiment
-from pyspk.recipe.layout import shipped_root
 from pyspk.recipe.selection import HeldOut
 from pyspk.scoring.bootstrap import bootstrap_eers, interval
 from pyspk.scoring.choice import SystemChoice

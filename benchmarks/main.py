@@ -12,9 +12,9 @@ import torch
 from benchmarks import inputs, steps
 from benchmarks.measure import PYSPK, compare, measure, report
 from pyspk.cli.main import keep_freed_memory
+from pyspk.config.files import shipped_root
 from pyspk.kaldi.text_tables import read_counts
 from pyspk.nn.config import NetworkConfig
-from pyspk.recipe.layout import shipped_root
 from pyspk.training.config import RuntimeConfig, TrainConfig
 from pyspk.util.files import write_lines
 from pyspk.util.text import read_text

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from pyspk.recipe.config import Config
+    from pyspk.steps.config import Config
 
 Decorator = Callable[[Callable[..., Any]], Any]
 PATH = click.Path(path_type=Path)
@@ -53,8 +53,9 @@ feature_conf_options = stacked(
 
 
 def read_config(config: str | None, overrides: tuple[str, ...]) -> "Config":
-    from pyspk.recipe.config import load_config, parse_override
-    from pyspk.recipe.layout import find_conf
+    from pyspk.config.files import find_conf
+    from pyspk.config.loading import parse_override
+    from pyspk.steps.config import load_config
 
     path = find_conf(config, Path()) if config else find_conf("xvector.yaml")
     return load_config(path, [parse_override(assignment) for assignment in overrides])

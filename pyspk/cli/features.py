@@ -53,13 +53,13 @@ def _add_feature_command(kind: str) -> None:
         log_dir: Path | None,
         ark_dir: Path | None,
     ) -> None:
+        from pyspk.config.files import find_conf
         from pyspk.data.datadir import AUDIO_TABLES
         from pyspk.data.opening import open_tables
         from pyspk.features.frontend import Frontend
         from pyspk.features.options import read_feature_conf, read_vad_conf
         from pyspk.recipe.feature_steps import add_tables, compute_features
         from pyspk.recipe.jobs import JobOptions
-        from pyspk.recipe.layout import find_conf
 
         options = read_feature_conf(kind, conf or find_conf(f"{kind}.conf"))
         frontend = Frontend(options, read_vad_conf(vad_config) if vad_config else None, 0, channel)
@@ -88,11 +88,11 @@ def compute_vad(
     ark_dir: Path | None,
 ) -> None:
     """Add vad.scp to DATA, from the energy in its feats.scp."""
+    from pyspk.config.files import find_conf
     from pyspk.data.opening import open_tables
     from pyspk.features.options import read_vad_conf
     from pyspk.recipe import feature_steps
     from pyspk.recipe.jobs import JobOptions
-    from pyspk.recipe.layout import find_conf
 
     vad, feats = read_vad_conf(vad_config or find_conf("vad.conf")), open_tables(data, ["feats.scp"], path_root)
     prefix = (ark_dir or data / "data") / f"vad_{data.resolve().name}"

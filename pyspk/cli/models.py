@@ -39,7 +39,7 @@ def import_kaldi(
     model: Path,
 ) -> None:
     """Make a model from Kaldi's final.raw and extract.config."""
-    from pyspk.model import kaldi_import
+    from pyspk.convert import kaldi_import
 
     kaldi_import.import_kaldi(nnet_dir, model, *_read_confs(mfcc_config, fbank_config, vad_config), cmn_window)
 
@@ -51,11 +51,11 @@ def import_kaldi(
 def export(target_format: str, model: Path, out: Path) -> None:
     """Write MODEL as a Kaldi directory or an ONNX file."""
     if target_format == "kaldi":
-        from pyspk.model.kaldi_export import export_kaldi
+        from pyspk.convert.kaldi_export import export_kaldi
 
         click.echo(f"Wrote {out}. Give nnet3-xvector-compute these features:\n{export_kaldi(model, out)}")
     else:
-        from pyspk.model.onnx_export import export_onnx
+        from pyspk.convert.onnx_export import export_onnx
 
         out = out / "model.onnx" if out.is_dir() else out
         click.echo(f"Wrote {out}. Under onnxruntime it is within {export_onnx(model, out):.1e} of the model, relative.")

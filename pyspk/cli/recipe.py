@@ -51,11 +51,11 @@ def run_recipe(script: Path, work_dir: Path, config: str | None, overrides: tupl
 
     The data and config options are remembered in the work directory. Finished stages are skipped.
     """
-    from pyspk.recipe.config import parse_override
+    from pyspk.config.files import find_conf
+    from pyspk.config.loading import parse_override
     from pyspk.recipe.experiment import Options
     from pyspk.recipe.jobs import usable_cores
     from pyspk.recipe.launch import start_recipe
-    from pyspk.recipe.layout import find_conf
 
     settings = {name: options.pop(name) for name in ("stage", "stop_stage", "force", "nj", "cmd", "ngpu")}
     if settings["stage"] > settings["stop_stage"]:
@@ -137,7 +137,7 @@ def score_models(work: Path) -> None:
 @click.argument("work", type=DIRECTORY, default=".")
 def results(work: Path) -> None:
     """Show the results table of the experiment in WORK."""
-    from pyspk.recipe.table import format_results
+    from pyspk.report.table import format_results
     from pyspk.util.files import read_json
 
     click.echo(format_results(read_json(work / "exp" / "results.json")))

@@ -14,7 +14,6 @@ from pyspk.inference.systems import build_system
 from pyspk.kaldi.tables import write_array
 from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import ModelCard
-from pyspk.recipe.config import BackendConfig
 from pyspk.recipe.experiment import Experiment
 from pyspk.recipe.selection import HeldOut, choose
 from pyspk.scoring.backend import Backend
@@ -22,6 +21,7 @@ from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.scoring.vectors import checked_vectors
+from pyspk.steps.config import BackendConfig
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 

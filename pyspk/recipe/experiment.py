@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pyspk.recipe.config import Config, load_config
-from pyspk.recipe.layout import find_conf
+from pyspk.config.files import find_conf
+from pyspk.steps.config import Config, load_config
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, write_json
 

@@ -1,26 +1,13 @@
-"""Where the recipe's own files are, and laying them out for a new user."""
+"""Laying the recipe out for a new user."""
 
-import os
 import shutil
 from pathlib import Path
 
+from pyspk.config.files import shipped_root
 from pyspk.util.errors import UserError
 
 _RECIPE_ENTRIES = ("run.sh", "path.sh", "conf", "steps", "utils", "local", "egs")
 _OUTPUT_FOLDERS = ("corpus", "data", "exp", "mfcc")
-
-
-def shipped_root() -> Path:
-    """Inside an installed package, or else the checkout."""
-    package = Path(__file__).resolve().parent.parent
-    return package / "_recipe" if (package / "_recipe").is_dir() else package.parent
-
-
-def find_conf(name: str, folder: Path = Path("conf")) -> Path:
-    """`name` in `folder`, else in the running recipe: path.sh says where that is."""
-    root = Path(os.environ.get("PYSPK_ROOT") or shipped_root())
-    candidates = [base / Path(name).expanduser() for base in (folder, root / "conf", root)]
-    return next((path for path in candidates if path.is_file()), candidates[0])
 
 
 def init_recipe(target: Path) -> None:

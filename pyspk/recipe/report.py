@@ -9,10 +9,10 @@ import numpy as np
 
 from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import TRAINING_FILE
-from pyspk.recipe import plots
 from pyspk.recipe.experiment import PARTS, Experiment
 from pyspk.recipe.selection import HeldOut
-from pyspk.recipe.table import HEADINGS, table_rows
+from pyspk.report import plots
+from pyspk.report.table import HEADINGS, table_rows
 from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array, group_rows, number_names
 from pyspk.util.files import read_json, write_lines
@@ -65,7 +65,7 @@ def write_report(
         "Validation during training, before any back end": plots.training_curves(histories, "valid_eer", "EER, %"),
         f"Embeddings of up to {_MAPPED_SPEAKERS} test speakers, a colour each": _embedding_map(experiment, test),
     }
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("pyspk.recipe", "."), autoescape=True)
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("pyspk.report", "."), autoescape=True)
     page = templates.get_template("report.html").render(
         final=final,
         notes=results["notes"],

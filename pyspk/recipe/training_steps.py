@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pyspk.data.opening import open_data
 from pyspk.features import stored
-from pyspk.recipe.config import Config
+from pyspk.steps.config import Config
 
 
 def get_egs(config: Config, data_dir: Path, target: Path, path_root: Path = Path()) -> None:

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from pyspk.config.loading import parse_override
 from pyspk.features.options import VOXCELEB_VAD
-from pyspk.recipe.config import load_config, parse_override
 from pyspk.recipe.experiment import Options
 from pyspk.recipe.selection import HeldOut, choose
+from pyspk.steps.config import load_config
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, write
 

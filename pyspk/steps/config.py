@@ -8,20 +8,19 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from pyspk.config.loading import merged_values, read_config_values
 from pyspk.egs.config import EgsConfig
 from pyspk.features.augment_config import AugmentConfig
-from pyspk.features.frontend import KALDI_CMN_WINDOW, PREPARED, Frontend
-from pyspk.features.options import FeatureOptions, VadOptions, read_feature_conf, read_vad_conf
-from pyspk.recipe.layout import find_conf
+from pyspk.features.config import FeaturesConfig
+from pyspk.features.frontend import PREPARED, Frontend
+from pyspk.features.options import FeatureOptions
 from pyspk.scoring.system import BACKENDS, NORMS
 from pyspk.training.config import HEADS, MetaConfig, RuntimeConfig, TrainConfig
-from pyspk.util.errors import UserError, nearest
+from pyspk.util.errors import nearest
 from pyspk.util.files import write_lines
 from pyspk.util.settings import Settings
-from pyspk.util.text import read_text
 
 SYSTEM_NAMES = [backend + norm for backend in BACKENDS for norm in ("", *(f"_{norm}" for norm in NORMS))]
-_PATH_KEYS = ("features.conf", "features.vad_conf", "augment.rir_dir", "augment.noise_dir", "train.init")
 
 
 class DataConfig(Settings):
@@ -30,23 +29,6 @@ class DataConfig(Settings):
     valid_speakers: int | None = Field(default=None, ge=2)
     max_trials: int = Field(default=40_000, ge=10)
     seed: NonNegativeInt = 0
-
-
-class FeaturesConfig(Settings):
-    kind: Literal["mfcc", "fbank"] = "mfcc"
-    conf: Path | None = None
-    vad: bool = True
-    vad_conf: Path | None = None
-    cmn_window: NonNegativeInt = KALDI_CMN_WINDOW
-    compress: bool = True
-    prepared: bool = False
-    conf_describes_feats: bool = False
-
-    def options(self) -> FeatureOptions:
-        return read_feature_conf(self.kind, self.conf or find_conf(f"{self.kind}.conf"))
-
-    def vad_options(self) -> VadOptions | None:
-        return read_vad_conf(self.vad_conf or find_conf("vad.conf")) if self.vad and not self.prepared else None
 
 
 class BackendConfig(Settings):
@@ -96,7 +78,9 @@ class Config(Settings):
         return self
 
     def finetune_phase(self) -> TrainConfig | None:
-        return TrainConfig.parse(_merged(self.train.as_json(), self.finetune), "finetune") if self.finetune else None
+        return (
+            TrainConfig.parse(merged_values(self.train.as_json(), self.finetune), "finetune") if self.finetune else None
+        )
 
     def head(self, name: str) -> MetaConfig:
         return self.protonet if name == "protonet" else self.relation
@@ -125,72 +109,8 @@ class Config(Settings):
         )
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"duplicate key '{key.value}'", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _parse_yaml(text: str, source: object) -> Any:
-    try:
-        return yaml.load(text.expandtabs(4), _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{source}{line}: this is not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{source}: this is not valid YAML: {' '.join(str(error).split())}.") from None
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
-        # Another encoder has other settings, so it starts from its own preset.
-        new_encoder = both_sections and "encoder" in value and value["encoder"] != base[key].get("encoder")
-        merged[key] = _merged(base[key], value) if both_sections and not new_encoder else value
-    return merged
-
-
-def _anchor_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for section, key in (dotted.split(".") for dotted in _PATH_KEYS):
-        if isinstance(values.get(section), dict) and isinstance(name := values[section].get(key), str):
-            path = find_conf(name, folder) if section == "features" else folder / Path(name).expanduser()
-            values[section][key] = str(path.absolute())
-    return values
-
-
-def _read_values(path: Path, reading: tuple[Path, ...] = ()) -> dict[str, Any]:
-    if path.resolve() in reading:
-        raise UserError(f"{path} is its own base.")
-    values = _parse_yaml(read_text(path), path) or {}
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold sections such as 'train:', not a single value or a list.")
-    base = values.pop("base", None)
-    inherited = _read_values(find_conf(str(base), path.parent), (*reading, path.resolve())) if base else {}
-    return _merged(inherited, _anchor_paths(values, path.parent))
-
-
-def parse_override(assignment: str, folder: Path = Path()) -> dict[str, Any]:
-    """`train.batch.size=64` as nested sections. Paths start at `folder`."""
-    dotted, equals, text = assignment.partition("=")
-    if not equals:
-        raise UserError(f"--set takes KEY=VALUE, such as train.epochs=3, not '{assignment}'.")
-    is_text = dotted in (*_PATH_KEYS, "data.name_pattern") and text not in ("", "null")
-    value: Any = text if is_text else _parse_yaml(text, f"--set {dotted}")
-    for key in reversed(dotted.strip().split(".")):
-        value = {key: value}
-    return _anchor_paths(value, folder)
-
-
 def load_config(path: Path | None, overrides: Sequence[dict[str, Any]] = ()) -> Config:
     """A file's `base:` names a config that it changes. Paths in a file start at its folder."""
-    values = _read_values(path) if path else {}
-    for override in overrides:
-        values = _merged(values, override)
-    return Config.parse(values, f"{path or 'the config'}{' with --set' if overrides else ''}")
+    return Config.parse(
+        read_config_values(path, overrides), f"{path or 'the config'}{' with --set' if overrides else ''}"
+    )

@@ -1,0 +1,1 @@
+"""Loading YAML configs, and changing them with --set."""
