@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from pyspk.scoring.metrics import ErrorCurve
+from pyspk.training.progress import read_progress
 from pyspk.util.arrays import Array, unit_length
 
 _DET_TICKS = np.array([0.1, 0.5, 2, 5, 10, 20, 40])
@@ -55,6 +57,15 @@ def training_curves(histories: Mapping[str, list[dict[str, Any]]], key: str, lab
     for name, history in histories.items():
         if points := [(row["step"] / history[-1]["step"], row[key]) for row in history if key in row]:
             axes.plot(*zip(*points, strict=True), marker=".", label=name)
+    return _data_url(axes)
+
+
+def loss_curves(model_dirs: Mapping[str, Path]) -> str:
+    """The loss in each model's progress.tsv. Models without one are left out."""
+    axes = _axes("step", "loss")
+    for name, model_dir in model_dirs.items():
+        if rows := read_progress(model_dir):
+            axes.plot([row.step for row in rows], [row.loss for row in rows], linewidth=1, label=name)
     return _data_url(axes)
 
 

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -18,11 +19,12 @@ from pyspk.training.checkpoints import read_checkpoint, write_checkpoint
 from pyspk.training.config import RuntimeConfig
 from pyspk.training.feeder import prefetched
 from pyspk.training.objectives import Batch, Objective
+from pyspk.training.progress import ProgressLog, ProgressRow
 from pyspk.training.ranks import Ranks
 from pyspk.util.errors import UserError, missing_extra
 
 log = logging.getLogger(__name__)
-# Reading the loss makes the host wait for the GPU, so it is done only this often.
+# Reading the loss makes the host wait for the GPU, so it is done only this often. Each reading is logged.
 _STEPS_PER_READING = 20
 Figures = dict[str, Any]
 
@@ -35,12 +37,13 @@ def planned_steps(objective: Objective, ranks: Ranks) -> int:
     return steps if config.steps is None else min(steps, config.steps)
 
 
-def _summary_writer(directory: Path) -> Any:
+def _summary_writer(directory: Path, first_step: int) -> Any:
+    """TensorBoard hides what a stopped run logged from `first_step` on."""
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
         raise missing_extra("TensorBoard logging", "tensorboard") from None
-    return SummaryWriter(str(directory))
+    return SummaryWriter(str(directory), purge_step=first_step, flush_secs=10)
 
 
 class Trainer:
@@ -62,11 +65,14 @@ class Trainer:
         if runtime.compile:
             objective.network.encoder.compile(dynamic=False)
         self._model = DistributedDataParallel(objective) if ranks.size > 1 else objective
-        self._board = _summary_writer(directory / "tensorboard") if runtime.tensorboard and ranks.leads else None
+        self._directory = directory
+        self._progress: ProgressLog | None = None  # Only the leader keeps logs.
+        self._board: Any = None
         self.steps, self.step = planned_steps(objective, ranks), 0
         self.history: list[Figures] = []
         self.waited_seconds = 0.0
         self._sums = torch.zeros(3, device=self._device)  # Loss, accuracy and batches since the last validation.
+        self._recent_sums = torch.zeros(3, device=self._device)  # The same since the last reading.
         self._weight_sums: dict[str, Tensor] = {}
 
     def batches(self) -> Iterator[Batch]:
@@ -95,7 +101,9 @@ class Trainer:
             with model.no_sync() if remaining and isinstance(model, DistributedDataParallel) else nullcontext():
                 loss, accuracy = model(batch, progress)
                 self._scaler.scale(loss / config.accumulate).backward()
-            self._sums += torch.stack([loss.detach(), accuracy, torch.ones_like(accuracy)])
+            of_batch = torch.stack([loss.detach(), accuracy, torch.ones_like(accuracy)])
+            self._sums += of_batch
+            self._recent_sums += of_batch
         if config.max_gradient_norm:
             self._scaler.unscale_(self._optimiser)
             torch.nn.utils.clip_grad_norm_(self.objective.parameters(), config.max_gradient_norm)
@@ -112,6 +120,17 @@ class Trainer:
             raise UserError(f"the loss or the weights became NaN by step {self.step}. {kept}Lower the learning rate.")
         self.objective.check_health()
         return {"loss": loss / batches, "accuracy": accuracy / batches}
+
+    def _log_progress(self) -> None:
+        loss, accuracy, batches = self._recent_sums.tolist()
+        self._recent_sums.zero_()
+        learning_rate = self._optimiser.param_groups[0]["lr"]
+        figures = {"loss": loss / batches, "accuracy": accuracy / batches, "learning_rate": float(learning_rate)}
+        if self._progress:
+            self._progress.add(self.step, **figures)
+        if self._board:
+            for name, value in figures.items():
+                self._board.add_scalar(f"progress/{name}", value, self.step)
 
     def _judge(self, figures: Figures) -> None:
         """Validate, and keep the weights if they are the best so far, or within `tolerance` of the best."""
@@ -139,12 +158,24 @@ class Trainer:
                 self._board.add_scalar(name, figures[name], self.step)
 
     def _save(self) -> None:
-        if self._ranks.leads:
-            stateful = {"objective": self.objective, "optimiser": self._optimiser, "scaler": self._scaler}
-            state = {"step": self.step, "history": self.history, "sums": self._sums, "weight_sums": self._weight_sums}
-            write_checkpoint(self._last, state | {name: part.state_dict() for name, part in stateful.items()})  # type: ignore[attr-defined]
+        if self._progress is None:
+            return
+        if self._board:
+            self._board.flush()  # A resumed run will not log these steps again.
+        state = {
+            "step": self.step,
+            "history": self.history,
+            "progress": [dataclasses.astuple(row) for row in self._progress.rows],
+            "sums": self._sums,
+            "weight_sums": self._weight_sums,
+            "objective": self.objective.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+        write_checkpoint(self._last, state)
 
-    def _resume(self) -> None:
+    def _resume(self) -> list[ProgressRow]:
+        """Load the last checkpoint, and return the progress up to it."""
         state = read_checkpoint(self._last)
         self.objective.load_state_dict(state["objective"])
         self._optimiser.load_state_dict(state["optimiser"])
@@ -153,11 +184,20 @@ class Trainer:
         self.step, self.history, self._weight_sums = state["step"], state["history"], state["weight_sums"]
         self._sums.copy_(state["sums"])
         log.info("Resuming from step %d of %d", self.step, self.steps)
+        return [ProgressRow(*row) for row in state.get("progress", [])]
+
+    def _add_to_average(self) -> None:
+        for name, tensor in self.objective.state_dict().items():
+            if tensor.is_floating_point():
+                self._weight_sums[name] = self._weight_sums.get(name, 0) + tensor.cpu().double()
 
     def run(self) -> None:
         """Train, and leave the chosen checkpoint's weights in the leader's objective."""
-        if self._last.is_file():
-            self._resume()
+        earlier_rows = self._resume() if self._last.is_file() else []
+        if self._ranks.leads:
+            self._progress = ProgressLog(self._directory, earlier_rows)
+            if self._runtime.tensorboard:
+                self._board = _summary_writer(self._directory / "tensorboard", self.step + 1)
         validations = sorted(set(np.linspace(0, self.steps, self.config.validations + 1).round().astype(int)) - {0})
         averaged = validations[-self.config.average :]
         self.objective.train()
@@ -170,15 +210,14 @@ class Trainer:
                 if self.step not in validations and self.step % _STEPS_PER_READING:
                     continue
                 means = self._checked_means()
+                self._log_progress()
                 bar.set_postfix(means, refresh=False)
                 if self.step in validations:
                     bar.clear()
                     self._judge(means)
                     self._sums.zero_()
                 if len(averaged) > 1 and self.step in averaged:
-                    for name, tensor in self.objective.state_dict().items():
-                        if tensor.is_floating_point():
-                            self._weight_sums[name] = self._weight_sums.get(name, 0) + tensor.cpu().double()
+                    self._add_to_average()
                 if self.step in validations or time.monotonic() - saved_at >= self._runtime.checkpoint_seconds:
                     self._save()
                     saved_at = time.monotonic()
