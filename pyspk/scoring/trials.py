@@ -11,12 +11,10 @@ from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.folder import as_id, utterance_id
 from pyspk.kaldi.streams import as_file, open_output
 from pyspk.scoring.columns import Codes, Columns
+from pyspk.scoring.labels import LABEL_WORDS
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
-_LABELS = dict.fromkeys(("target", "tgt", "1", "true", "same"), True) | dict.fromkeys(
-    ("nontarget", "non-target", "imp", "impostor", "0", "false", "different"), False
-)
 _WRITE_BLOCK = 1 << 16
 
 
@@ -32,6 +30,11 @@ class Trials:
 
     def __len__(self) -> int:
         return len(self.enroll)
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """The enrolment id and the test id of each trial."""
+        rows = zip(self.enroll.tolist(), self.test.tolist(), strict=True)
+        return [(self.enroll_ids[enroll], self.test_ids[test]) for enroll, test in rows]
 
     def labels(self, source: object = "the trial list") -> Array:
         if self.is_target is None:
@@ -71,7 +74,7 @@ class Trials:
 
 
 def _label_column(columns: Columns, codes: list[Codes], chosen: str | None) -> int:
-    unknown = {side: [name for name in codes[side].names if name.lower() not in _LABELS] for side in (0, 2)}
+    unknown = {side: [name for name in codes[side].names if name.lower() not in LABEL_WORDS] for side in (0, 2)}
     if chosen is None and not unknown[0] and not unknown[2]:
         if all(name.isdigit() for name in codes[2].names):
             raise UserError(
@@ -104,7 +107,7 @@ def read_trials(source: str | Path, label_column: str | None = None) -> Trials:
         is_target = None
         if columns.width == 3:
             labels = codes.pop(_label_column(columns, codes, label_column))
-            is_target = np.array([_LABELS[name.lower()] for name in labels.names])[labels.codes()]
+            is_target = np.array([LABEL_WORDS[name.lower()] for name in labels.names])[labels.codes()]
     return Trials(list(codes[0].names), list(codes[1].names), codes[0].codes(), codes[1].codes(), is_target)
 
 
