@@ -1,6 +1,6 @@
 """From audio or raw features to what a network sees: VAD, sliding CMN, and the settings of both."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +9,8 @@ import numpy as np
 from pyspk.features.options import (
     VOXCELEB_VAD,
     FeatureOptions,
+    Listener,
+    SpeechDetector,
     VadOptions,
     features_from_json,
     features_to_json,
@@ -19,18 +21,22 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 KALDI_CMN_WINDOW = 300
+# A CMN window that no utterance fills.
+WHOLE_UTTERANCE = 1_000_000_000
 _CMN_BLOCK_FRAMES = 1 << 14
 
 
-def energy_vad(log_energy: Array, options: VadOptions) -> Array:
-    """Kaldi's compute-vad: a boolean for each frame."""
-    frames, context = len(log_energy), options.vad_frames_context
-    threshold = options.vad_energy_threshold + options.vad_energy_mean_scale * log_energy.sum(dtype=float) / (
-        frames or 1
-    )
-    loud = np.concatenate([[0], np.cumsum(log_energy > np.float32(threshold))])
-    start, end = np.maximum(np.arange(frames) - context, 0), np.minimum(np.arange(frames) + context + 1, frames)
-    return loud[end] - loud[start] >= (end - start).astype(np.float32) * np.float32(options.vad_proportion_threshold)
+def energy_vad(log_energy: Array, detector: SpeechDetector) -> Array:
+    """A boolean for each frame, where there is no audio to hear."""
+    if not isinstance(detector, VadOptions):
+        raise UserError("this speech detector needs the audio. Give a wav.scp, or a vad.scp beside the features.")
+    return detector.decide(log_energy)
+
+
+def _heard_by(listener: Listener, blocks: Iterable[Array]) -> Iterator[Array]:
+    for block in blocks:
+        listener.hear(block)
+        yield block
 
 
 def cmn_window_starts(frames: int, window: int) -> Array:
@@ -58,7 +64,7 @@ class Frontend:
     """Everything between audio and a network. `features` is None if their settings are unknown."""
 
     features: FeatureOptions | None
-    vad: VadOptions | None
+    vad: Any
     cmn_window: int
     channel: int = 0
 
@@ -80,16 +86,28 @@ class Frontend:
         return self.features
 
     def prepare(self, features: Array, voiced: Array | None) -> Array:
-        """CMN over all frames first, then only the voiced ones, as in Kaldi's recipe."""
+        """Sliding CMN goes over all frames, as in Kaldi's recipe. A whole utterance's mean is that of its speech."""
+        if self.cmn_window == WHOLE_UTTERANCE:
+            speech = features if voiced is None else features[voiced]
+            mean = speech.sum(axis=0, dtype=np.float64) / max(len(speech), 1)
+            return np.subtract(speech, mean, dtype=np.float32)
         if self.cmn_window:
             features = sliding_cmn(features, self.cmn_window)
         return np.asarray(features if voiced is None else features[voiced], np.float32)
 
-    def from_audio(self, blocks: Iterable[Array]) -> Array:
+    def analyse(self, blocks: Iterable[Array]) -> tuple[Array, Array | None]:
+        """From consecutive blocks of samples: raw features (frames, dim) and, with a detector, which are speech."""
         from pyspk.features.spectral import extractor_for  # SciPy is slow to import, and many commands never get here.
 
-        features, energy = extractor_for(self.audio_options())(blocks)
-        return self.prepare(features, energy_vad(energy, self.vad) if self.vad else None)
+        extract = extractor_for(self.audio_options())
+        if self.vad is None:
+            return extract(blocks)[0], None
+        listener = self.vad.listener(self.audio_options())
+        features, log_energy = extract(_heard_by(listener, blocks))
+        return features, listener.decide(log_energy)
+
+    def from_audio(self, blocks: Iterable[Array]) -> Array:
+        return self.prepare(*self.analyse(blocks))
 
 
 # For features that arrive normalised and free of silence.

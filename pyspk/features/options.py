@@ -1,21 +1,62 @@
-"""Feature and VAD options, with Kaldi's names and defaults."""
+"""The kinds of features and the speech detectors, each with its options. Kaldi's have Kaldi's names and defaults."""
 
 import dataclasses
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
 
 from pyspk.kaldi.conf import read_conf
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.registry import Registry
 
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
+# From consecutive blocks of samples on the int16 scale: features (frames, dim), and each frame's log energy.
+Extractor = Callable[[Iterable[Array]], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class SpectralOptions:
+class FeatureOptions:
+    """A kind of features. The fields of a subclass are its options, which a `.conf` sets and a model stores."""
+
+    kind: ClassVar[str] = "features"
+    htk_compat = use_energy = False
+
+    @property
+    def dim(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def rate(self) -> int:
+        return 16000
+
+    @property
+    def window_samples(self) -> int:
+        return 400
+
+    @property
+    def shift_samples(self) -> int:
+        return 160
+
+    @property
+    def starts_with_energy(self) -> bool:
+        """Whether energy VAD can go by the first column of stored features."""
+        return False
+
+    def extractor(self) -> Extractor:
+        raise NotImplementedError
+
+
+FEATURE_KINDS = Registry("kind of features", FeatureOptions)
+
+
+@dataclass(frozen=True)
+class SpectralOptions(FeatureOptions):
     """What compute-mfcc-feats and compute-fbank-feats share."""
 
-    kind: ClassVar[str]
     sample_frequency: float = 16000.0
     frame_length: float = 25.0
     frame_shift: float = 10.0
@@ -70,7 +111,13 @@ class SpectralOptions:
     def top_freq(self) -> float:
         return self.high_freq if self.high_freq > 0 else self.sample_frequency / 2 + self.high_freq
 
+    def extractor(self) -> Extractor:
+        from pyspk.features.spectral import FeatureExtractor  # SciPy is slow to import, and many commands need none.
 
+        return FeatureExtractor(self)
+
+
+@FEATURE_KINDS.register("mfcc")
 @dataclass(frozen=True)
 class MfccOptions(SpectralOptions):
     kind: ClassVar[str] = "mfcc"
@@ -87,7 +134,12 @@ class MfccOptions(SpectralOptions):
     def dim(self) -> int:
         return self.num_ceps
 
+    @property
+    def starts_with_energy(self) -> bool:
+        return not self.htk_compat
 
+
+@FEATURE_KINDS.register("fbank")
 @dataclass(frozen=True)
 class FbankOptions(SpectralOptions):
     kind: ClassVar[str] = "fbank"
@@ -98,9 +150,43 @@ class FbankOptions(SpectralOptions):
     def dim(self) -> int:
         return self.num_mel_bins + self.use_energy
 
+    @property
+    def starts_with_energy(self) -> bool:
+        return self.use_energy and not self.htk_compat
+
+
+class Listener(Protocol):
+    """Hears one utterance, block by block, and then says which frames are speech."""
+
+    def hear(self, samples: Array) -> None:
+        """The next samples, on the int16 scale and at the features' rate."""
+
+    def decide(self, log_energy: Array) -> Array:
+        """A boolean for each frame of the features, whose log energies (frames,) these are."""
+
 
 @dataclass(frozen=True)
-class VadOptions:
+class SpeechDetector:
+    """The fields of a subclass are its options, which a `.conf` sets and a model stores."""
+
+    needs_audio: ClassVar[bool] = True
+    default_conf: ClassVar[str | None] = None
+
+    def listener(self, features: FeatureOptions) -> Listener:
+        raise NotImplementedError
+
+
+SPEECH_DETECTORS = Registry("speech detector", SpeechDetector)
+ENERGY = "energy"
+
+
+@SPEECH_DETECTORS.register(ENERGY)
+@dataclass(frozen=True)
+class VadOptions(SpeechDetector):
+    """Kaldi's compute-vad. It goes by energy alone, so it also works from stored features."""
+
+    needs_audio: ClassVar[bool] = False
+    default_conf: ClassVar[str | None] = "vad.conf"
     vad_energy_threshold: float = 5.0
     vad_energy_mean_scale: float = 0.5
     vad_frames_context: int = 0
@@ -110,13 +196,28 @@ class VadOptions:
         if self.vad_frames_context < 0 or not 0 < self.vad_proportion_threshold < 1:
             raise UserError("--vad-frames-context must be 0 or more, and --vad-proportion-threshold within (0, 1).")
 
+    def listener(self, features: FeatureOptions) -> Listener:
+        return self
 
-FeatureOptions = MfccOptions | FbankOptions
-_KINDS: dict[str, type[MfccOptions] | type[FbankOptions]] = {"mfcc": MfccOptions, "fbank": FbankOptions}
+    def hear(self, samples: Array) -> None:
+        pass
+
+    def decide(self, log_energy: Array) -> Array:
+        frames = len(log_energy)
+        mean_energy = log_energy.sum(dtype=float) / (frames or 1)
+        threshold = np.float32(self.vad_energy_threshold + self.vad_energy_mean_scale * mean_energy)
+        loud_before = np.concatenate([[0], np.cumsum(log_energy > threshold)])
+        start = np.maximum(np.arange(frames) - self.vad_frames_context, 0)
+        end = np.minimum(np.arange(frames) + self.vad_frames_context + 1, frames)
+        needed = (end - start).astype(np.float32) * np.float32(self.vad_proportion_threshold)
+        return loud_before[end] - loud_before[start] >= needed
+
+
 VOXCELEB_VAD = VadOptions(vad_energy_threshold=5.5, vad_frames_context=2, vad_proportion_threshold=0.12)
 
 
-def _from_conf(kind: Any, path: Path) -> Any:
+def options_from_conf(kind: Any, path: Path) -> Any:
+    """`kind` is a class of features or a speech detector."""
     values = read_conf(path, kind())
     try:
         return kind(**values)
@@ -125,24 +226,34 @@ def _from_conf(kind: Any, path: Path) -> Any:
 
 
 def read_feature_conf(kind: str, path: Path) -> FeatureOptions:
-    return _from_conf(_KINDS[kind], path)
+    return options_from_conf(FEATURE_KINDS.named_by_user(kind), path)
 
 
 def read_vad_conf(path: Path) -> VadOptions:
-    return _from_conf(VadOptions, path)
+    return options_from_conf(VadOptions, path)
+
+
+def _without_kind(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in stored.items() if key != "kind"}
 
 
 def features_to_json(options: FeatureOptions | None) -> dict[str, Any] | None:
-    return None if options is None else {"kind": options.kind, **dataclasses.asdict(options)}
+    return None if options is None else {"kind": FEATURE_KINDS.name_of(options), **dataclasses.asdict(options)}
 
 
 def features_from_json(stored: dict[str, Any] | None) -> FeatureOptions | None:
-    return None if stored is None else _KINDS[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
+    return None if stored is None else FEATURE_KINDS.named_by_file(stored["kind"])(**_without_kind(stored))
 
 
-def vad_to_json(options: VadOptions | None) -> dict[str, Any] | None:
-    return None if options is None else dataclasses.asdict(options)
+def vad_to_json(detector: SpeechDetector | None) -> dict[str, Any] | None:
+    """Energy VAD goes without a kind: the identities of stored models and egs are digests of this."""
+    if detector is None:
+        return None
+    kind = SPEECH_DETECTORS.name_of(detector)
+    return ({} if kind == ENERGY else {"kind": kind}) | dataclasses.asdict(detector)
 
 
-def vad_from_json(stored: dict[str, Any] | None) -> VadOptions | None:
-    return None if stored is None else VadOptions(**stored)
+def vad_from_json(stored: dict[str, Any] | None) -> Any:
+    if stored is None:
+        return None
+    return SPEECH_DETECTORS.named_by_file(stored.get("kind", ENERGY))(**_without_kind(stored))

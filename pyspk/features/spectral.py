@@ -8,7 +8,7 @@ import scipy.fft
 from numpy.lib.stride_tricks import as_strided
 
 from pyspk.features import matrices
-from pyspk.features.options import FeatureOptions, MfccOptions
+from pyspk.features.options import Extractor, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.arrays import Array
 
 _BLOCK_FRAMES = 192
@@ -21,7 +21,7 @@ class FeatureExtractor:
     Dither is one fixed noise sequence that starts with each utterance, so the same audio always gives the same result.
     """
 
-    def __init__(self, options: FeatureOptions) -> None:
+    def __init__(self, options: SpectralOptions) -> None:
         self.options = options
         self._window = matrices.window(options)
         self._banks = matrices.mel_banks(options)
@@ -100,10 +100,10 @@ class FeatureExtractor:
         energy = np.log(np.maximum(power, max(options.energy_floor, matrices.LOG_FLOOR))).astype(np.float32)
 
         spectrum = np.abs(scipy.fft.rfft(padded))
-        if isinstance(options, MfccOptions) or options.use_power:
+        if not isinstance(options, FbankOptions) or options.use_power:
             spectrum *= spectrum
         features = spectrum @ self._banks
-        if isinstance(options, MfccOptions) or options.use_log_fbank:
+        if not isinstance(options, FbankOptions) or options.use_log_fbank:
             np.log(np.maximum(features, matrices.LOG_FLOOR, out=features), out=features)
         if self._cepstra is not None:
             features = features @ self._cepstra
@@ -118,5 +118,5 @@ class FeatureExtractor:
 
 
 @cache
-def extractor_for(options: FeatureOptions) -> FeatureExtractor:
-    return FeatureExtractor(options)
+def extractor_for(options: FeatureOptions) -> Extractor:
+    return options.extractor()

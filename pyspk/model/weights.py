@@ -1,17 +1,16 @@
 """Saving and loading a model's network."""
 
-import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
-from pyspk.model.card import TRUST_VARIABLE, WEIGHTS_FILE, ModelCard
-from pyspk.nn.config import is_import_path
+from pyspk.model.card import WEIGHTS_FILE, ModelCard
 from pyspk.nn.network import Network
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_bytes
+from pyspk.util.registry import check_trusted
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -32,13 +31,9 @@ def save_model(directory: Path, card: ModelCard, weights: Mapping[str, Tensor]) 
 
 
 def load_network(directory: Path, card: ModelCard, trusted: Collection[str] = ()) -> Network:
-    """The network in eval mode. An encoder's import path is followed only if the user has named it too."""
-    encoder = card.network.encoder
-    if is_import_path(encoder) and encoder not in (*trusted, *os.environ.get(TRUST_VARIABLE, "").split(",")):
-        raise UserError(
-            f"{directory} uses the encoder {encoder!r}, and loading it would run that code. "
-            f"If you trust it, set the environment variable {TRUST_VARIABLE} to that name."
-        )
+    """The network in eval mode. An import path in the card is followed only if the user has named it too."""
+    for import_path in card.network.import_paths:
+        check_trusted(import_path, f"{directory} uses the class", trusted)
     network = Network(card.network, card.feature_dim)
     try:
         network.load_state_dict(read_tensors(directory / WEIGHTS_FILE))

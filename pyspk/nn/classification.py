@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pyspk.nn.config import LossConfig, is_import_path
-from pyspk.nn.plugins import build_plugin
+from pyspk.nn.losses import AmSoftmax
 
 # Keeps the gradient of acos finite.
 _MAX_COSINE = 1 - 1e-6
@@ -30,7 +29,7 @@ class Softmax(nn.Module):
 class MarginSoftmax(nn.Module):
     """AM-softmax takes the margin from the target's cosine; AAM-softmax adds it to the angle."""
 
-    def __init__(self, dim: int, speakers: int, config: LossConfig) -> None:
+    def __init__(self, dim: int, speakers: int, config: AmSoftmax) -> None:
         super().__init__()
         self.config = config
         self.centres = nn.Parameter(torch.randn(speakers, config.sub_centres, dim) * dim**-0.5)
@@ -42,7 +41,7 @@ class MarginSoftmax(nn.Module):
         if config.sub_centres > 1:
             cosines = cosines.unflatten(1, (-1, config.sub_centres)).amax(dim=2)
         target = cosines.gather(1, labels[:, None]).clamp(-_MAX_COSINE, _MAX_COSINE)
-        if config.name == "am-softmax":
+        if not config.margin_is_angle:
             penalised = target - margin
         else:
             angle = target.acos() + margin
@@ -50,11 +49,3 @@ class MarginSoftmax(nn.Module):
             penalised = torch.where(angle < torch.pi, angle.cos(), target - 1 + math.cos(margin))
         loss = functional.cross_entropy(config.scale * cosines.scatter(1, labels[:, None], penalised), labels)
         return loss, (cosines.argmax(dim=1) == labels).float().mean()
-
-
-def build_classifier(config: LossConfig, dim: int, speakers: int) -> nn.Module:
-    if is_import_path(config.name):
-        return build_plugin(config.name, dim, speakers, **config.options)
-    return (
-        MarginSoftmax(dim, speakers, config) if config.name in ("am-softmax", "aam-softmax") else Softmax(dim, speakers)
-    )

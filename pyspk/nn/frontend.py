@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pyspk.features import matrices
 from pyspk.features.frontend import cmn_window_starts
-from pyspk.features.options import FbankOptions, FeatureOptions, MfccOptions
+from pyspk.features.options import FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.errors import UserError
 
 _CHANNEL_TERMS = 8
@@ -21,9 +21,12 @@ class BatchFeatures(nn.Module):
 
     def __init__(self, options: FeatureOptions, cmn_window: int) -> None:
         super().__init__()
+        if not isinstance(options, SpectralOptions):
+            raise UserError("these features cannot be computed during training. Set egs.source to features.")
         if options.htk_compat or not options.raw_energy:
             raise UserError("training from waveforms supports neither --htk-compat=true nor --raw-energy=false.")
-        self.options, self.cmn_window = options, cmn_window
+        self.options: SpectralOptions = options
+        self.cmn_window = cmn_window
         cepstra = torch.from_numpy(matrices.cepstral_transform(options)) if isinstance(options, MfccOptions) else None
         self.register_buffer("window", torch.from_numpy(matrices.window(options)), persistent=False)
         self.register_buffer("banks", torch.from_numpy(matrices.mel_banks(options)), persistent=False)
@@ -42,7 +45,7 @@ class BatchFeatures(nn.Module):
         spectrum = torch.fft.rfft(frames * self.window, options.fft_size)
         power = spectrum.real.square() + spectrum.imag.square()
         features = (power.sqrt() if isinstance(options, FbankOptions) and not options.use_power else power) @ self.banks
-        if isinstance(options, MfccOptions) or options.use_log_fbank:
+        if not isinstance(options, FbankOptions) or options.use_log_fbank:
             features = features.clamp_min(matrices.LOG_FLOOR).log()
         if self.cepstra is not None:
             features = (features @ self.cepstra)[..., options.use_energy :]
@@ -59,7 +62,7 @@ class BatchFeatures(nn.Module):
         return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
 
 
-def channel_basis(options: FeatureOptions, smooth: float, ripple: float) -> Tensor:
+def channel_basis(options: SpectralOptions, smooth: float, ripple: float) -> Tensor:
     """(terms, dim): what other microphones and rooms add to a frame of features, one deviation a term.
 
     `smooth` scales a change of gain and smooth frequency responses; `ripple` scales a change in each mel bin alone.

@@ -1,5 +1,6 @@
 """A speaker network: frame encoder, pooling and dense layers."""
 
+import operator
 from typing import cast
 
 import torch
@@ -7,29 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
-from pyspk.nn.ecapa import Ecapa
-from pyspk.nn.plugins import build_plugin
-from pyspk.nn.pooling import POOLINGS
+from pyspk.nn.encoders import MAX_WEIGHTS
 from pyspk.nn.relation import RelationModule
-from pyspk.nn.resnet import ResCnn, ResNet34
 from pyspk.nn.tdnn import Tdnn, TdnnLayer, kaldi_batch_norm
 from pyspk.util.errors import UserError
 
-
-def _build_encoder(config: NetworkConfig, feature_dim: int) -> nn.Module:
-    channels = config.channels or 0
-    if config.is_tdnn:
-        return Tdnn(feature_dim, config.layers)
-    if config.encoder == "ecapa":
-        return Ecapa(feature_dim, channels)
-    if config.encoder == "resnet34":
-        return ResNet34(feature_dim, channels, config.squeeze_excitation)
-    if config.encoder == "rescnn":
-        return ResCnn(feature_dim, channels)
-    encoder = build_plugin(config.encoder, feature_dim, **config.options)
-    if not isinstance(getattr(encoder, "output_dim", None), int):
-        raise UserError(f"the encoder '{config.encoder}' needs an integer attribute output_dim.")
-    return encoder
+MAX_FEATURE_DIM = 16_384
 
 
 class Dense(nn.Module):
@@ -62,12 +46,16 @@ class Network(nn.Module):
 
     def __init__(self, config: NetworkConfig, feature_dim: int) -> None:
         super().__init__()
+        if not 0 < feature_dim <= MAX_FEATURE_DIM:
+            raise UserError(f"a network takes 1 to {MAX_FEATURE_DIM:,} feature dimensions, not {feature_dim}.")
         self.config, self.feature_dim = config, feature_dim
         self.input_norm = kaldi_batch_norm(feature_dim) if config.normalise_input else None
-        self.encoder = _build_encoder(config, feature_dim)
+        self.encoder: nn.Module = config.chosen("encoder").build(config.encoder, feature_dim)
         self.context: int = getattr(self.encoder, "context", 1)
-        self.pooling = POOLINGS[config.pooling](cast(int, self.encoder.output_dim))
+        self.pooling: nn.Module = config.chosen("pooling").build(config.pooling, self.encoder.output_dim)
         inputs = [cast(int, self.pooling.output_dim), *config.dense[:-1]]
+        if sum(map(operator.mul, inputs, config.dense)) > MAX_WEIGHTS:
+            raise UserError(f"the dense layers would have over {MAX_WEIGHTS:,} weights, which is the limit.")
         kinds = ["hidden"] * (len(config.dense) - 1) + [config.output]
         self.dense = nn.Sequential(*map(Dense, inputs, config.dense, kinds))
         self.relation = (

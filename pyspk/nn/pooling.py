@@ -110,6 +110,3 @@ class AttentivePooling(nn.Module):
         if mask is not None:
             energies = energies.masked_fill(~mask, -torch.inf)
         return self.norm(_weighted_statistics(precise, energies.softmax(dim=1)))
-
-
-POOLINGS = {"statistics": StatisticsPooling, "attentive": AttentivePooling, "mean": MeanPooling}

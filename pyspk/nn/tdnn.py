@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pyspk.nn.config import TdnnLayers
+from pyspk.nn.encoders import TdnnLayers
 
 KALDI_BATCH_NORM_EPSILON = 1e-3
 

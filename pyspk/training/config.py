@@ -1,13 +1,24 @@
 """Training settings. This module does not import torch."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+)
 
 from pyspk.egs.config import BatchConfig
-from pyspk.nn.config import LossConfig, NetworkConfig
-from pyspk.util.settings import Settings
+from pyspk.nn.config import MAX_DENSE_LAYERS, LossConfig, NetworkConfig
+from pyspk.nn.encoders import Width
+from pyspk.util.layers import Layers
+from pyspk.util.settings import Settings, Unread
 
 HEADS = ("protonet", "relation")
 
@@ -33,6 +44,8 @@ class RuntimeConfig(Settings):
 class LoopConfig(Settings):
     """What every objective shares. Training ends after `epochs` or `steps`, whichever comes first."""
 
+    record_keys: ClassVar[Collection[str]] = ("momentum", "decay", "max_gradient_norm", "freeze_frames", "average")
+
     loss: LossConfig = Field(default_factory=LossConfig)
     batch: BatchConfig = Field(default_factory=BatchConfig)
     augment: FeatureAugmentConfig = Field(default_factory=FeatureAugmentConfig)
@@ -57,6 +70,22 @@ class LoopConfig(Settings):
     average: PositiveInt = 1
     seed: NonNegativeInt = 0
 
+    @property
+    def draws_groups(self) -> bool:
+        return self.loss.entry.objective != "classification"
+
+    def unread(self) -> Iterator[Unread]:
+        if self.optimiser != "sgd":
+            yield Unread(["momentum"], f"it is for the optimiser sgd, not {self.optimiser}", ["optimiser"])
+        if self.schedule not in ("step", "exponential"):
+            reason = f"it is for the schedules step and exponential, not {self.schedule}"
+            yield Unread(["decay", "decay_steps"], reason, ["schedule"])
+        if self.draws_groups:
+            yield Unread(["batch.size"], "this loss draws batch.speakers times batch.chunks", ["loss.name"])
+        else:
+            of_groups = ["batch.speakers", "batch.chunks", "batch.support_fraction"]
+            yield Unread(of_groups, f"the loss '{self.loss.name}' draws batch.size single chunks", ["loss.name"])
+
 
 class TrainConfig(LoopConfig):
     """With `init`, the network and its settings come from that model directory."""
@@ -64,10 +93,40 @@ class TrainConfig(LoopConfig):
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     init: Path | None = None
 
+    def unread(self) -> Iterator[Unread]:
+        yield from super().unread()
+        network = self.network
+        if self.init is not None:
+            # Naming one's own class is how a config says that the initial model may run it.
+            own_classes = [key for key in network.choices if getattr(network, key) in network.import_paths]
+            keys = [f"network.{key}" for key in network.known_keys() if key not in own_classes]
+            yield Unread(keys, "the network is that of the initial model", ["init"])
+        elif not network.is_tdnn:
+            yield Unread(["frame_step"], f"it is for TDNN encoders, not {network.encoder}", ["network.encoder"])
+            if len(network.dense) == 1 and network.output != "hidden":
+                shape = ["network.encoder", "network.dense", "network.output"]
+                yield Unread(["dropout"], "it is for TDNN layers and hidden dense layers, and there are none", shape)
+
+
+def _values_at(keys: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: values[key] for key in keys if key in values}
+    return {key: _values_at(keys[key], value) if isinstance(keys[key], dict) else value for key, value in kept.items()}
+
+
+def _checked_changes(changes: Any, info: ValidationInfo) -> Any:
+    if not isinstance(changes, dict) or "train" not in info.data:
+        return changes
+    if {"network", "init"} & changes.keys():
+        raise ValueError("it continues the network of train, so it takes neither network nor init")
+    phase = TrainConfig.model_validate(Layers([info.data["train"].as_json(), changes]))
+    return _values_at(changes, phase.as_json())
+
+
+# Changes to the section `train` before it, without those that a later source has outdated.
+FinetuneChanges = Annotated[dict[str, Any] | None, BeforeValidator(_checked_changes)]
+
 
 class HeadLossConfig(LossConfig):
-    """A relation network always trains with its own loss; `name` is for the protonet."""
-
     name: str = "prototypical"
 
 
@@ -76,11 +135,30 @@ class MetaConfig(LoopConfig):
 
     enabled: bool = True
     loss: HeadLossConfig = Field(default_factory=HeadLossConfig)
-    dense: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)
+    dense: tuple[Width, ...] | None = Field(default=None, min_length=1, max_length=MAX_DENSE_LAYERS)
     keep_embedding: bool = False
     join: Literal["concatenate", "compare"] = "concatenate"
-    relation_width: PositiveInt = 512
+    relation_width: Width = 512
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["one-cycle", "cosine", "step", "exponential"] = "step"
     warmup: float = Field(default=0, ge=0, lt=1)
+
+
+class ProtonetConfig(MetaConfig):
+    def unread(self) -> Iterator[Unread]:
+        yield from super().unread()
+        yield Unread(["join", "relation_width"], "it is for the section relation", shareable=True)
+
+
+class RelationConfig(MetaConfig):
+    loss: HeadLossConfig = Field(default_factory=lambda: HeadLossConfig(name="relation"))
+
+    @property
+    def draws_groups(self) -> bool:
+        return True
+
+    def unread(self) -> Iterator[Unread]:
+        yield from super().unread()
+        if self.loss.name != "relation":
+            yield Unread(["loss"], "a relation network trains with its own loss", shareable=True)

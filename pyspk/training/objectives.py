@@ -1,7 +1,9 @@
 """What the loop optimises: each objective draws its own batches and turns one into a loss."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,14 +12,15 @@ from torch import Tensor, nn
 from pyspk.egs.samplers import ChunkSampler, GroupSampler
 from pyspk.egs.store import Chunks
 from pyspk.nn import metric
-from pyspk.nn.classification import build_classifier
-from pyspk.nn.config import GROUP_LOSSES
 from pyspk.nn.devices import autocast, choose_dtype
+from pyspk.nn.losses import EpisodeLoss, HardTriplet
 from pyspk.nn.network import Network
 from pyspk.nn.tdnn import Tdnn
 from pyspk.training.config import LoopConfig
 from pyspk.training.feeder import Feeder
 from pyspk.util.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,15 @@ class Objective(nn.Module):
         self.dtype = choose_dtype(config.precision, feeder.device)
         if isinstance(network.encoder, Tdnn):
             network.encoder.frame_step = config.frame_step
-        elif config.frame_step > 1:
-            raise UserError(f"frame_step is for TDNN encoders, not {network.config.encoder}. Set it to 1.")
+        elif config.frame_step > 1:  # The config could not know: this network comes from another model.
+            log.info("frame_step is for TDNN encoders, so %s trains on every frame", network.config.encoder)
         index, batch, context = feeder.egs.index, config.batch, network.context + feeder.extra_frames
-        if config.loss.name in (*GROUP_LOSSES, "hard-triplet"):
+        if config.draws_groups:
             self.sampler = GroupSampler(index, batch, context)
             self.chunks_per_batch = batch.chunks * min(sum(batch.speakers) / 2, len(index.speakers))
         else:
             self.sampler, self.chunks_per_batch = ChunkSampler(index, batch, context), batch.size
-        classifies = isinstance(self.sampler, ChunkSampler) or config.loss.name == "softmax-prototypical"
-        dim = network.config.dense[-1]
-        self.classifier = build_classifier(config.loss, dim, len(index.speakers)) if classifies else None
+        self.classifier = config.loss.entry.classifier(config.loss.name, network.config.dense[-1], len(index.speakers))
         self._frame_layers = [
             part for part in (network.input_norm, network.encoder, network.pooling) if part is not None
         ]
@@ -95,26 +96,16 @@ class Episodes(Objective):
 
     def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
         super().__init__(network, feeder, config)
-        loss = config.loss
-        self.compare: metric.Comparison
-        if loss.name == "relation":
-            if network.relation is None:
-                raise UserError("the relation loss needs a relation module: use steps/train_meta.sh --head relation.")
-            self.compare = network.relation.forward
-        elif loss.name == "triplet" or (loss.name == "prototypical" and loss.distance == "euclidean"):
-            self.compare = metric.negative_squared_distance
-        else:
-            self.compare = metric.ScaledCosine()
+        self._loss = cast(EpisodeLoss, config.loss.entry)
+        self.compare = self._loss.comparison(network.relation)
 
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        outputs, config = self.outputs(batch.loaded), self.config
-        groups = outputs.unflatten(0, (-1, config.batch.chunks))
-        if config.loss.name == "triplet":
-            return metric.batch_triplet_loss(groups, config.loss.margin)
-        if config.loss.name == "ge2e":
-            return metric.ge2e_loss(groups, self.compare)
-        loss, accuracy = metric.episode_loss(groups, config.batch.supports, self.compare)
-        return (loss if self.classifier is None else loss + self.classify(outputs, batch.labels, progress)[0]), accuracy
+        outputs = self.outputs(batch.loaded)
+        groups = outputs.unflatten(0, (-1, self.config.batch.chunks))
+        loss, accuracy = self._loss.of_groups(groups, self.config.batch.supports, self.compare)
+        if self.classifier is not None:
+            loss = loss + self.classify(outputs, batch.labels, progress)[0]
+        return loss, accuracy
 
 
 class HardTriplets(Objective):
@@ -128,7 +119,8 @@ class HardTriplets(Objective):
     def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
         fixed = config.batch.model_copy(update={"chunk_frames": (config.batch.chunk_frames[0],) * 2})
         super().__init__(network, feeder, config.model_copy(update={"batch": fixed}))
-        shape = (config.loss.history, config.batch.speakers[1] * config.batch.chunks)
+        self._loss = cast(HardTriplet, config.loss.entry)
+        shape = (self._loss.history, config.batch.speakers[1] * config.batch.chunks)
         self.register_buffer("embeddings", torch.zeros(*shape, network.config.dense[-1]))
         self.register_buffer("places", torch.full((*shape, 4), -1))  # Speaker, recording, row, first frame.
         self.register_buffer("turn", torch.tensor(0))
@@ -147,7 +139,7 @@ class HardTriplets(Objective):
         return slot * self.places.shape[1] + torch.arange(len(rows), device=embeddings.device)
 
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        loss = self.config.loss
+        loss = self._loss
         anchors = self._remember(batch)[:: self.config.batch.chunks][: loss.anchors]
         speakers, recordings, rows, starts = self.places.flatten(0, 1).T
         triplets = metric.mine_triplets(
@@ -170,7 +162,12 @@ class HardTriplets(Objective):
             )
 
 
+_OBJECTIVES: dict[str, type[Objective]] = {
+    "classification": Classification,
+    "episodes": Episodes,
+    "mining": HardTriplets,
+}
+
+
 def build_objective(network: Network, feeder: Feeder, config: LoopConfig) -> Objective:
-    name = config.loss.name
-    kind = HardTriplets if name == "hard-triplet" else Episodes if name in GROUP_LOSSES else Classification
-    return kind(network, feeder, config).to(feeder.device)
+    return _OBJECTIVES[config.loss.entry.objective](network, feeder, config).to(feeder.device)

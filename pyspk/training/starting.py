@@ -19,10 +19,11 @@ _PUBLISHED_DENSE = {"protonet": (512,) * 4, "relation": (512,) * 3}
 
 
 def load_initial(directory: Path, feature_dim: int, trusted: str) -> Network:
+    """`trusted` lists, with commas, the import paths that the user's config names."""
     card = ModelCard.read(directory)
     if card.feature_dim != feature_dim:
         raise UserError(f"{directory} takes {card.feature_dim} feature dimensions, but the egs have {feature_dim}.")
-    return load_network(directory, card, [trusted])
+    return load_network(directory, card, trusted.split(","))
 
 
 def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
@@ -36,8 +37,10 @@ def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
         dense[0] = first.affine.in_features if from_pooling else first.affine.out_features
         if len(dense) == 1 and first.kind == "normalised":
             output = "normalised"
-    changes = {"dense": dense, "output": output, "embedding_layer": len(dense) - 1}
-    changes |= {"relation": config.join if head == "relation" else None, "relation_width": config.relation_width}
+    changes: dict[str, object] = {"dense": dense, "output": output, "embedding_layer": len(dense) - 1}
+    changes |= {"relation": None, "relation_width": None}
+    if head == "relation":
+        changes |= {"relation": config.join, "relation_width": config.relation_width}
     network = Network(NetworkConfig.parse(initial.config.as_json() | changes, head), initial.feature_dim)
     kept, weights = ["input_norm.", "encoder.", "pooling."], network.state_dict()
     if config.keep_embedding and from_pooling:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from pyspk.config.loading import parse_override
 from pyspk.features.options import VOXCELEB_VAD
 from pyspk.recipe.experiment import Options
 from pyspk.recipe.selection import HeldOut, choose
@@ -41,11 +40,6 @@ def test_yaml_as_editors_save_it():
 def test_bad_configs(content, words):
     with pytest.raises(UserError, match=words):
         load_config(write("c.yaml", content))
-
-
-def test_another_encoder_starts_from_its_own_preset():
-    network = load_config(ROOT / "conf/cpu.yaml", [parse_override("train.network.encoder=ecapa")]).train.network
-    assert (network.channels, network.dense, network.layers) == (512, (192,), ())
 
 
 def test_remembered_options_lapse_with_what_they_qualify():

@@ -1,6 +1,12 @@
-"""An encoder and a loss as a user would write them."""
+"""Parts as a user would write them."""
 
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
 import torch
+
+from pyspk.features.options import FeatureOptions, SpeechDetector
 
 
 class Encoder(torch.nn.Module):
@@ -22,3 +28,46 @@ class Loss(torch.nn.Module):
     def forward(self, outputs, labels, progress):
         logits = self.linear(outputs) * (torch.nan if progress >= self.nan_from else 1)
         return torch.nn.functional.cross_entropy(logits, labels), (logits.argmax(dim=1) == labels).float().mean()
+
+
+class MaxPooling(torch.nn.Module):
+    def __init__(self, channels, repeats=1):
+        super().__init__()
+        self.output_dim, self.repeats = channels * repeats, repeats
+
+    def forward(self, frames, mask):
+        return (frames if mask is None else frames.masked_fill(~mask, -torch.inf)).amax(dim=1).repeat(1, self.repeats)
+
+
+@dataclass(frozen=True)
+class Peaks(FeatureOptions):
+    """The largest sample of each part of a frame."""
+
+    parts: int = 2
+
+    @property
+    def dim(self):
+        return self.parts
+
+    def extractor(self):
+        def extract(blocks):
+            samples = np.concatenate(list(blocks))
+            peaks = samples[: len(samples) // 160 * 160].reshape(-1, self.parts, 160 // self.parts).max(axis=2)
+            return peaks, np.zeros(len(peaks))
+
+        return extract
+
+
+@dataclass(frozen=True)
+class Positive(SpeechDetector):
+    """Speech is where a frame starts above `level`."""
+
+    level: float = 0.0
+
+    def listener(self, features):
+        heard = []
+
+        def decide(log_energy):
+            return np.concatenate(heard)[:: features.shift_samples][: len(log_energy)] > self.level
+
+        return SimpleNamespace(hear=heard.append, decide=decide)

@@ -6,7 +6,7 @@ import pytest
 
 from pyspk.cli.main import run
 from pyspk.data.opening import open_data
-from tests.helpers import SMALL_NETWORKS, TINY, history
+from tests.helpers import SMALL_NETWORKS, TINY, history, write
 
 GROUPS = {"speakers": [12, 12], "chunks": 2}
 METHODS = {name: {"network": network} for name, network in SMALL_NETWORKS.items()} | {
@@ -32,8 +32,11 @@ METHODS = {name: {"network": network} for name, network in SMALL_NETWORKS.items(
         for name in ("prototypical", "angular-prototypical", "ge2e", "softmax-prototypical")
     },
 }
-COMMON = ["--config", TINY, "--set", "train={steps: 200, epochs: 99, validations: 5, learning_rate: 0.005}"]
-COMMON += ["--set", "train.loss.margin_warmup=0"]
+CONFIG = {
+    "base": str(TINY),
+    "train": {"steps": 200, "epochs": 99, "validations": 5, "learning_rate": 0.005, "loss": {"margin_warmup": 0}},
+}
+COMMON = ["--config", "config.yaml"]
 SPEAKERS = 16
 
 
@@ -49,6 +52,7 @@ def speech(built_once, libri7):
 
 
 def train(cli, egs, *settings):
+    write("config.yaml", json.dumps(CONFIG))
     cli("train-xvector", *COMMON, *(word for setting in settings for word in ("--set", setting)), egs, "model")
 
 

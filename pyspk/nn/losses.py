@@ -1,0 +1,136 @@
+"""The losses that a config can name, each with its keys. This module does not import torch."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from pyspk.util.errors import UserError
+from pyspk.util.registry import Entry, Registry
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from pyspk.nn.metric import Comparison
+    from pyspk.nn.relation import RelationModule
+
+
+class Loss(Entry):
+    """`objective` says how training draws its batches: single chunks, or groups of each speaker's chunks."""
+
+    objective: ClassVar[Literal["classification", "episodes", "mining"]] = "classification"
+
+    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module | None":
+        """A module from (outputs, labels, progress) to (loss, accuracy), if the loss has one."""
+        return None
+
+
+LOSSES = Registry("loss", Loss)
+
+
+@LOSSES.register("softmax")
+class Softmax(Loss):
+    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module":
+        from pyspk.nn import classification
+
+        return classification.Softmax(dim, speakers)
+
+
+@LOSSES.register("am-softmax")
+class AmSoftmax(Loss):
+    margin_is_angle: ClassVar[bool] = False
+    margin: NonNegativeFloat = 0.2
+    margin_warmup: float = Field(default=0.3, ge=0, le=1)
+    scale: PositiveFloat = 30.0
+    sub_centres: int = Field(default=1, gt=0, le=100)
+
+    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module":
+        from pyspk.nn.classification import MarginSoftmax
+
+        return MarginSoftmax(dim, speakers, self)
+
+
+@LOSSES.register("aam-softmax")
+class AamSoftmax(AmSoftmax):
+    margin_is_angle: ClassVar[bool] = True
+
+
+class OwnLoss(Loss):
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module":
+        from pyspk.nn.plugins import build_plugin
+
+        return build_plugin(name, dim, speakers, **self.options)
+
+
+@LOSSES.register("angular-prototypical")
+class EpisodeLoss(Loss):
+    """Queries are classified by their scaled cosine with each speaker's supports. Other group losses vary this."""
+
+    objective: ClassVar = "episodes"
+
+    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+        from pyspk.nn.metric import ScaledCosine
+
+        return ScaledCosine()
+
+    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
+        """(speakers, chunks, dim) -> loss and accuracy"""
+        from pyspk.nn.metric import episode_loss
+
+        return episode_loss(groups, supports, compare)
+
+
+@LOSSES.register("prototypical")
+class Prototypical(EpisodeLoss):
+    distance: Literal["euclidean", "cosine"] = "euclidean"
+
+    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+        from pyspk.nn.metric import negative_squared_distance
+
+        return negative_squared_distance if self.distance == "euclidean" else super().comparison(relation)
+
+
+@LOSSES.register("softmax-prototypical")
+class SoftmaxPrototypical(EpisodeLoss, Softmax):
+    """The sum of both."""
+
+
+@LOSSES.register("ge2e")
+class Ge2e(EpisodeLoss):
+    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
+        from pyspk.nn.metric import ge2e_loss
+
+        return ge2e_loss(groups, compare)
+
+
+@LOSSES.register("relation")
+class Relation(EpisodeLoss):
+    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+        if relation is None:
+            raise UserError("the relation loss needs a relation module: use steps/train_meta.sh --head relation.")
+        return relation.forward  # Not the module, whose weights the network already holds.
+
+
+@LOSSES.register("triplet")
+class Triplet(EpisodeLoss):
+    margin: NonNegativeFloat = 0.2
+
+    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+        from pyspk.nn.metric import cosine
+
+        return cosine
+
+    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
+        from pyspk.nn.metric import batch_triplet_loss
+
+        return batch_triplet_loss(groups, self.margin)
+
+
+@LOSSES.register("hard-triplet")
+class HardTriplet(Loss):
+    objective: ClassVar = "mining"
+    margin: NonNegativeFloat = 0.2
+    history: int = Field(default=10, gt=0, le=1000)
+    anchors: PositiveInt = 16
+    triplets_per_anchor: PositiveInt = 2
