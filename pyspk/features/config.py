@@ -17,7 +17,6 @@ from pyspk.features.options import (
     options_from_conf,
 )
 from pyspk.util.layers import Layers
-from pyspk.util.registry import is_import_path
 from pyspk.util.settings import Settings, Unread
 
 _WHOLE_UTTERANCE_WORD = "utterance"
@@ -80,8 +79,9 @@ class FeaturesConfig(Settings):
             yield Unread(["vad_conf"], "vad is false", ["vad"])
 
     def conf_path(self) -> Path | None:
-        """None for a user's own kind without a `conf`, which takes its defaults."""
-        return self.conf or (None if is_import_path(self.kind) else find_conf(f"{self.kind}.conf"))
+        """None for a kind that takes its defaults."""
+        default = FEATURE_KINDS.named_by_user(self.kind).default_conf
+        return self.conf or (find_conf(default) if default else None)
 
     def vad_conf_path(self) -> Path | None:
         """None without a detector, and for one that takes its defaults."""

@@ -33,7 +33,7 @@ def mel_banks(options: SpectralOptions) -> Array:
     banks = np.maximum(0, 1 - np.abs(fft_mels[:, None] - centres[1:-1]) / spacing)
     if not (banks > 1e-9).any(axis=0).all():
         raise UserError(f"--num-mel-bins={options.num_mel_bins} is too many: some would hold no frequency.")
-    return banks.astype(np.float32)
+    return (banks * options.spectrum_scale).astype(np.float32)
 
 
 def cepstral_transform(options: MfccOptions) -> Array:

@@ -13,6 +13,7 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.registry import Registry
 
+INT16_SCALE = 32768
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 # From consecutive blocks of samples on the int16 scale: features (frames, dim), and each frame's log energy.
 Extractor = Callable[[Iterable[Array]], tuple[Array, Array]]
@@ -23,6 +24,7 @@ class FeatureOptions:
     """A kind of features. The fields of a subclass are its options, which a `.conf` sets and a model stores."""
 
     kind: ClassVar[str] = "features"
+    default_conf: ClassVar[str | None] = None
     htk_compat = use_energy = False
 
     @property
@@ -111,6 +113,11 @@ class SpectralOptions(FeatureOptions):
     def top_freq(self) -> float:
         return self.high_freq if self.high_freq > 0 else self.sample_frequency / 2 + self.high_freq
 
+    @property
+    def spectrum_scale(self) -> float:
+        """What the spectrum of samples on the int16 scale is multiplied by."""
+        return 1.0
+
     def extractor(self) -> Extractor:
         from pyspk.features.spectral import FeatureExtractor  # SciPy is slow to import, and many commands need none.
 
@@ -121,6 +128,7 @@ class SpectralOptions(FeatureOptions):
 @dataclass(frozen=True)
 class MfccOptions(SpectralOptions):
     kind: ClassVar[str] = "mfcc"
+    default_conf: ClassVar[str | None] = "mfcc.conf"
     use_energy: bool = True
     num_ceps: int = 13
     cepstral_lifter: float = 22.0
@@ -143,6 +151,7 @@ class MfccOptions(SpectralOptions):
 @dataclass(frozen=True)
 class FbankOptions(SpectralOptions):
     kind: ClassVar[str] = "fbank"
+    default_conf: ClassVar[str | None] = "fbank.conf"
     use_log_fbank: bool = True
     use_power: bool = True
 
@@ -153,6 +162,70 @@ class FbankOptions(SpectralOptions):
     @property
     def starts_with_energy(self) -> bool:
         return self.use_energy and not self.htk_compat
+
+
+@FEATURE_KINDS.register("fbank-unit")
+@dataclass(frozen=True)
+class UnitFbankOptions(FbankOptions):
+    """Kaldi's fbanks of samples between -1 and 1, whose quietest bins reach the floor of the logarithm."""
+
+    kind: ClassVar[str] = "fbank-unit"
+    default_conf: ClassVar[str | None] = None
+    dither: float = 0.0
+    num_mel_bins: int = 80
+
+    @property
+    def spectrum_scale(self) -> float:
+        return INT16_SCALE ** (-2.0 if self.use_power else -1.0)
+
+
+@FEATURE_KINDS.register("fbank-speechbrain")
+@dataclass(frozen=True)
+class DecibelFbankOptions(FeatureOptions):
+    """SpeechBrain's fbanks: decibels, from centred frames of samples between -1 and 1."""
+
+    kind: ClassVar[str] = "fbank-speechbrain"
+    sample_frequency: float = 16000.0
+    frame_length: float = 25.0
+    frame_shift: float = 10.0
+    fft_size: int = 400
+    num_mel_bins: int = 80
+    low_freq: float = 0.0
+    high_freq: float = 8000.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.shift_samples <= self.tapered_samples <= self.fft_size <= 1 << 16:
+            raise UserError("--frame-shift and --frame-length must be in order, and fit --fft-size, of up to 65536.")
+        if not 0 <= self.low_freq < self.high_freq <= self.sample_frequency / 2:
+            raise UserError("--low-freq and --high-freq must be in order, between 0 and half of --sample-frequency.")
+        if not 3 <= self.num_mel_bins <= min(self.fft_size // 2, 1024):
+            raise UserError(f"--num-mel-bins must be between 3 and {min(self.fft_size // 2, 1024)}.")
+
+    @property
+    def dim(self) -> int:
+        return self.num_mel_bins
+
+    @property
+    def rate(self) -> int:
+        return round(self.sample_frequency)
+
+    @property
+    def window_samples(self) -> int:
+        return self.fft_size
+
+    @property
+    def tapered_samples(self) -> int:
+        """The Hamming window's length. Zeros on both sides bring it to `fft_size`."""
+        return round(self.sample_frequency / 1000 * self.frame_length)
+
+    @property
+    def shift_samples(self) -> int:
+        return round(self.sample_frequency / 1000 * self.frame_shift)
+
+    def extractor(self) -> Extractor:
+        from pyspk.features.decibels import DecibelExtractor
+
+        return DecibelExtractor(self)
 
 
 class Listener(Protocol):

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Iterator
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from pyspk.nn.encoders import ENCODERS, OwnEncoder, TdnnLayers, Width, XVector
 from pyspk.nn.losses import LOSSES, Loss, OwnLoss
-from pyspk.nn.poolings import POOLINGS, OwnPooling
+from pyspk.nn.poolings import POOLINGS, OwnPooling, Statistics
 from pyspk.util.registry import Choice, ChoosingSettings, is_import_path
 from pyspk.util.settings import Unread
 
 POOLING_LAYER = -1
+KALDI_BATCH_NORM_EPSILON = 1e-3
 MAX_DENSE_LAYERS = 16
 
 
@@ -27,6 +28,7 @@ class NetworkConfig(ChoosingSettings):
     pooling_noise: NonNegativeFloat = 0
     dense: tuple[Width, ...] = Field(default=(512, 512), min_length=1, max_length=MAX_DENSE_LAYERS)
     output: Literal["hidden", "linear", "normalised", "unit"] = "hidden"
+    norm_epsilon: PositiveFloat = KALDI_BATCH_NORM_EPSILON
     embedding_layer: int = Field(default=0, ge=POOLING_LAYER)
     relation: Literal["concatenate", "compare"] | None = None
     relation_width: Width = 512
@@ -45,15 +47,23 @@ class NetworkConfig(ChoosingSettings):
         yield from super().unread()
         if self.relation is None:
             yield Unread(["relation_width"], "the network has no relation module", ["relation"])
+        if not (self.is_tdnn or self.normalise_input or len(self.dense) > 1 or self.output in ("hidden", "normalised")):
+            reason = "it is for the batch norms of TDNN layers, dense layers and the input, and there are none"
+            yield Unread(["norm_epsilon"], reason, ["encoder", "normalise_input", "dense", "output"])
+
+    @property
+    def pools_as_kaldi(self) -> bool:
+        return self.chosen("pooling") == Statistics()
 
     @property
     def is_tdnn(self) -> bool:
+        """Whether the encoder is a TDNN without padding, like Kaldi's."""
         return isinstance(self.chosen("encoder"), XVector)
 
     @property
     def layers(self) -> TdnnLayers:
-        """Empty unless the encoder is a TDNN."""
-        return self.chosen("encoder").layers if self.is_tdnn else ()
+        """Empty for an encoder that has no such key."""
+        return getattr(self.chosen("encoder"), "layers", ())
 
     @property
     def import_paths(self) -> list[str]:

@@ -1,30 +1,39 @@
-"""ECAPA-TDNN's frame layers (Desplanques et al., 2020)."""
+"""ECAPA-TDNN's frame layers (Desplanques et al., 2020), and the padded TDNN that is made of the same blocks."""
+
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-_RES2_SCALE = 8
+from pyspk.nn.encoders import TdnnLayers
+
+RES2_SCALE = 8
 _BOTTLENECK = 128
+Padding = Literal["zeros", "reflect"]
 
 
-def _conv_block(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
-    conv = nn.Conv1d(inputs, outputs, kernel, dilation=dilation, padding=dilation * (kernel // 2))
-    return nn.Sequential(conv, nn.ReLU(inplace=True), nn.BatchNorm1d(outputs))
+def _conv_block(
+    inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, padding: Padding = "zeros", leaky: bool = False
+) -> nn.Sequential:
+    edge = dilation * (kernel - 1) // 2
+    conv = nn.Conv1d(inputs, outputs, kernel, 1, edge, dilation, padding_mode=padding if edge else "zeros")
+    activation = nn.LeakyReLU(inplace=True) if leaky else nn.ReLU(inplace=True)
+    return nn.Sequential(conv, activation, nn.BatchNorm1d(outputs))
 
 
 class SeRes2Block(nn.Module):
-    def __init__(self, channels: int, dilation: int) -> None:
+    def __init__(self, channels: int, dilation: int, padding: Padding = "zeros") -> None:
         super().__init__()
-        width = channels // _RES2_SCALE
+        width = channels // RES2_SCALE
         self.expand, self.merge = _conv_block(channels, channels), _conv_block(channels, channels)
-        self.branches = nn.ModuleList(_conv_block(width, width, 3, dilation) for _ in range(_RES2_SCALE - 1))
+        self.branches = nn.ModuleList(_conv_block(width, width, 3, dilation, padding) for _ in range(RES2_SCALE - 1))
         self.gate = nn.Sequential(
             nn.Linear(channels, _BOTTLENECK), nn.ReLU(), nn.Linear(_BOTTLENECK, channels), nn.Sigmoid()
         )
 
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, channels, time) -> the same"""
-        first, *groups = self.expand(frames).chunk(_RES2_SCALE, dim=1)
+        first, *groups = self.expand(frames).chunk(RES2_SCALE, dim=1)
         outputs = [first]
         for number, (branch, group) in enumerate(zip(self.branches, groups, strict=True)):
             outputs.append(branch(group + outputs[-1] if number else group))
@@ -33,17 +42,47 @@ class SeRes2Block(nn.Module):
 
 
 class Ecapa(nn.Module):
-    def __init__(self, feature_dim: int, channels: int) -> None:
+    """With `summed_inputs`, as in the paper, each block takes the sum of all before it, and otherwise the last."""
+
+    def __init__(
+        self,
+        feature_dim: int,
+        channels: int,
+        output_dim: int,
+        summed_inputs: bool = True,
+        normalised_output: bool = False,
+        padding: Padding = "zeros",
+    ) -> None:
         super().__init__()
-        self.output_dim = min(3 * channels, 1536)
-        self.stem = _conv_block(feature_dim, channels, 5)
-        self.blocks = nn.ModuleList(SeRes2Block(channels, dilation) for dilation in (2, 3, 4))
-        self.aggregate = nn.Sequential(nn.Conv1d(3 * channels, self.output_dim, 1), nn.ReLU(inplace=True))
+        dilations = (2, 3, 4)
+        self.output_dim, self._summed_inputs = output_dim, summed_inputs
+        self.context = max(dilations) + 1 if padding == "reflect" else 1
+        self.stem = _conv_block(feature_dim, channels, 5, padding=padding)
+        self.blocks = nn.ModuleList(SeRes2Block(channels, dilation, padding) for dilation in dilations)
+        aggregate = _conv_block(len(dilations) * channels, output_dim)
+        self.aggregate = aggregate if normalised_output else aggregate[:-1]
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, time, features) -> (batch, time, output_dim)"""
-        summed, outputs = self.stem(features.transpose(1, 2)), []
-        for block in self.blocks:  # Each block takes the sum of all that came before.
-            outputs.append(block(summed))
-            summed = summed + outputs[-1]
-        return self.aggregate(torch.cat(outputs, dim=1)).transpose(1, 2)
+        frames, outputs = self.stem(features.mT), []
+        for block in self.blocks:
+            outputs.append(block(frames))
+            frames = frames + outputs[-1] if self._summed_inputs else outputs[-1]
+        return self.aggregate(torch.cat(outputs, dim=1)).mT
+
+
+class PaddedTdnn(nn.Module):
+    """An x-vector's frame layers with mirrored edges, leaky ReLU, and batch norm that scales and shifts."""
+
+    def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        self.output_dim, self.context = feature_dim, 1
+        for width, kernel, dilation in layers:
+            self.layers.append(_conv_block(self.output_dim, width, kernel, dilation, "reflect", leaky=True))
+            self.output_dim = width
+            self.context = max(self.context, dilation * (kernel // 2) + 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, time, features) -> (batch, time, output_dim)"""
+        return self.layers(features.mT).mT

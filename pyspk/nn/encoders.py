@@ -13,6 +13,8 @@ MAX_WEIGHTS = 500_000_000
 Width = Annotated[int, Field(gt=0, le=16_384)]
 Span = Annotated[int, Field(gt=0, le=1001)]
 TdnnLayers = tuple[tuple[Width, Span, Span], ...]
+# Statistics pooling as torch.std has it. The floor only keeps gradients finite.
+PLAIN_DEVIATION: dict[str, Any] = {"unbiased": True, "variance_floor": 1e-14}
 
 
 class Encoder(Entry):
@@ -24,11 +26,9 @@ class Encoder(Entry):
 ENCODERS = Registry("encoder", Encoder)
 
 
-@ENCODERS.register("xvector")
-class XVector(Encoder):
+class Layered(Encoder):
     """Each layer is (width, kernel, dilation)."""
 
-    preset: ClassVar[dict[str, Any]] = {"layers": [(512, 5, 1), (512, 5, 2), (512, 7, 3), (512, 1, 1), (1500, 1, 1)]}
     layers: TdnnLayers = Field(min_length=1, max_length=100)
 
     @model_validator(mode="after")
@@ -37,6 +37,11 @@ class XVector(Encoder):
         if sum(inputs * width * kernel for (inputs, _, _), (width, kernel, _) in pairs) > MAX_WEIGHTS:
             raise ValueError(f"these layers have over {MAX_WEIGHTS:,} weights, which is the limit")
         return self
+
+
+@ENCODERS.register("xvector")
+class XVector(Layered):
+    preset: ClassVar[dict[str, Any]] = {"layers": [(512, 5, 1), (512, 5, 2), (512, 7, 3), (512, 1, 1), (1500, 1, 1)]}
 
     def build(self, name: str, feature_dim: int) -> "nn.Module":
         from pyspk.nn.tdnn import Tdnn
@@ -57,6 +62,22 @@ class SmallXVector(XVector):
     }
 
 
+@ENCODERS.register("xvector-speechbrain")
+class SpeechBrainXVector(Layered):
+    preset: ClassVar[dict[str, Any]] = KaldiXVector.preset | PLAIN_DEVIATION | {"dense": [512], "output": "linear"}
+
+    @model_validator(mode="after")
+    def _check_kernels(self) -> Self:
+        if any(kernel % 2 == 0 for _, kernel, _ in self.layers):
+            raise ValueError("its layers pad both edges alike, so their kernels must be odd")
+        return self
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn.ecapa import PaddedTdnn
+
+        return PaddedTdnn(feature_dim, self.layers)
+
+
 @ENCODERS.register("ecapa")
 class Ecapa(Encoder):
     preset: ClassVar[dict[str, Any]] = {"pooling": "attentive", "dense": [192], "output": "normalised"}
@@ -65,7 +86,59 @@ class Ecapa(Encoder):
     def build(self, name: str, feature_dim: int) -> "nn.Module":
         from pyspk.nn import ecapa
 
-        return ecapa.Ecapa(feature_dim, self.channels)
+        return ecapa.Ecapa(feature_dim, self.channels, min(3 * self.channels, 1536))
+
+
+@ENCODERS.register("ecapa-wespeaker")
+class WeSpeakerEcapa(Ecapa):
+    preset: ClassVar[dict[str, Any]] = Ecapa.preset | {
+        "unbiased": True,
+        "variance_epsilon": 1e-7,
+        "variance_floor": 1e-7,
+        "output": "linear",
+    }
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn import ecapa
+
+        return ecapa.Ecapa(feature_dim, self.channels, 1536, summed_inputs=False)
+
+
+@ENCODERS.register("ecapa-speechbrain")
+class SpeechBrainEcapa(Ecapa):
+    """Without `output_channels`, three times `channels`."""
+
+    preset: ClassVar[dict[str, Any]] = Ecapa.preset | {
+        "channels": 1024,
+        "attention_norm": True,
+        "variance_floor": 1e-12,
+        "output": "linear",
+    }
+    output_channels: Width | None = None
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn import ecapa
+
+        width = self.output_channels or 3 * self.channels
+        return ecapa.Ecapa(
+            feature_dim, self.channels, width, summed_inputs=False, normalised_output=True, padding="reflect"
+        )
+
+
+@ENCODERS.register("campplus")
+class CamPlusPlus(Encoder):
+    """Each layer adds `growth` channels, and `blocks` counts the layers of each dense block."""
+
+    preset: ClassVar[dict[str, Any]] = PLAIN_DEVIATION | {"dense": [512], "output": "normalised", "norm_epsilon": 1e-5}
+    head_channels: int = Field(default=32, gt=0, le=256)
+    channels: int = Field(default=128, gt=0, le=1024)
+    growth: int = Field(default=32, gt=0, le=128)
+    blocks: tuple[Annotated[int, Field(gt=0, le=64)], ...] = Field(default=(12, 24, 16), min_length=1, max_length=4)
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn import campplus
+
+        return campplus.CamPlusPlus(feature_dim, self.head_channels, self.channels, self.growth, self.blocks)
 
 
 @ENCODERS.register("resnet34")

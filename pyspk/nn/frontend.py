@@ -4,29 +4,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyspk.features import matrices
+from pyspk.features import decibels, matrices
 from pyspk.features.frontend import cmn_window_starts
-from pyspk.features.options import FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
+from pyspk.features.options import DecibelFbankOptions, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.errors import UserError
 
 _CHANNEL_TERMS = 8
 
 
-class BatchFeatures(nn.Module):
-    """Kaldi's features and sliding CMN. Crops have no true edges, so frames are snipped whatever the options say."""
-
+class KaldiFeatures(nn.Module):
     window: Tensor
     banks: Tensor
     cepstra: Tensor | None
 
-    def __init__(self, options: FeatureOptions, cmn_window: int) -> None:
+    def __init__(self, options: SpectralOptions) -> None:
         super().__init__()
-        if not isinstance(options, SpectralOptions):
-            raise UserError("these features cannot be computed during training. Set egs.source to features.")
         if options.htk_compat or not options.raw_energy:
             raise UserError("training from waveforms supports neither --htk-compat=true nor --raw-energy=false.")
-        self.options: SpectralOptions = options
-        self.cmn_window = cmn_window
+        self.options = options
         cepstra = torch.from_numpy(matrices.cepstral_transform(options)) if isinstance(options, MfccOptions) else None
         self.register_buffer("window", torch.from_numpy(matrices.window(options)), persistent=False)
         self.register_buffer("banks", torch.from_numpy(matrices.mel_banks(options)), persistent=False)
@@ -51,6 +46,44 @@ class BatchFeatures(nn.Module):
             features = (features @ self.cepstra)[..., options.use_energy :]
         if options.use_energy:
             features = torch.cat([energy, features], dim=2)
+        return features
+
+
+class DecibelFeatures(nn.Module):
+    window: Tensor
+    banks: Tensor
+
+    def __init__(self, options: DecibelFbankOptions) -> None:
+        super().__init__()
+        self.options = options
+        self.register_buffer("window", torch.from_numpy(decibels.window(options)), persistent=False)
+        self.register_buffer("banks", torch.from_numpy(decibels.mel_banks(options)), persistent=False)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
+        spectrum = torch.fft.rfft(waves.unfold(1, self.options.fft_size, self.options.shift_samples) * self.window)
+        power = spectrum.real.square() + spectrum.imag.square()
+        levels = 10 * (power @ self.banks).clamp_min(decibels.POWER_FLOOR).log10()
+        return levels.maximum(levels.amax(dim=(1, 2), keepdim=True) - decibels.RANGE_DB)
+
+
+class BatchFeatures(nn.Module):
+    """Features and CMN. Crops have no true edges, so frames are snipped whatever the options say."""
+
+    def __init__(self, options: FeatureOptions, cmn_window: int) -> None:
+        super().__init__()
+        self.options, self.cmn_window = options, cmn_window
+        self.compute: nn.Module
+        if isinstance(options, SpectralOptions):
+            self.compute = KaldiFeatures(options)
+        elif isinstance(options, DecibelFbankOptions):
+            self.compute = DecibelFeatures(options)
+        else:
+            raise UserError("your own features cannot be computed during training. Set egs.source to features.")
+
+    def forward(self, waves: Tensor) -> Tensor:
+        """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
+        features = self.compute(waves)
         return self._subtract_sliding_mean(features) if self.cmn_window else features
 
     def _subtract_sliding_mean(self, features: Tensor) -> Tensor:
@@ -62,7 +95,7 @@ class BatchFeatures(nn.Module):
         return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
 
 
-def channel_basis(options: SpectralOptions, smooth: float, ripple: float) -> Tensor:
+def channel_basis(options: SpectralOptions | DecibelFbankOptions, smooth: float, ripple: float) -> Tensor:
     """(terms, dim): what other microphones and rooms add to a frame of features, one deviation a term.
 
     `smooth` scales a change of gain and smooth frequency responses; `ripple` scales a change in each mel bin alone.
@@ -70,6 +103,8 @@ def channel_basis(options: SpectralOptions, smooth: float, ripple: float) -> Ten
     order, bins = np.arange(_CHANNEL_TERMS)[:, None], options.num_mel_bins
     curves = np.cos(order * np.linspace(0, np.pi, bins)) / (0.5 + 0.35 * order)
     log_mel = np.vstack([smooth * curves, ripple * np.eye(bins)])
+    if isinstance(options, DecibelFbankOptions):
+        return torch.from_numpy(log_mel * 10 / np.log(10)).float()
     energy = log_mel[:, : bins // 2].mean(axis=1, keepdims=True)  # Speech has its power in the low bins.
     if isinstance(options, MfccOptions):
         log_mel = (log_mel @ matrices.cepstral_transform(options))[:, options.use_energy :]

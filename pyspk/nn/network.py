@@ -1,6 +1,7 @@
 """A speaker network: frame encoder, pooling and dense layers."""
 
 import operator
+from collections.abc import Iterator
 from typing import cast
 
 import torch
@@ -61,6 +62,15 @@ class Network(nn.Module):
         self.relation = (
             RelationModule(config.dense[-1], config.relation_width, config.relation) if config.relation else None
         )
+        for module in self._kaldi_style_modules():
+            if isinstance(module, nn.BatchNorm1d):
+                module.eps = config.norm_epsilon
+
+    def _kaldi_style_modules(self) -> Iterator[nn.Module]:
+        """Those that `norm_epsilon` and dropout concern."""
+        for part in (self.input_norm, self.encoder if self.config.is_tdnn else None, self.dense):
+            if part is not None:
+                yield from part.modules()
 
     def _deferred_norm(self) -> nn.Module | None:
         """A TDNN's last batch norm, if nothing stands between it and statistics pooling."""
@@ -95,6 +105,6 @@ class Network(nn.Module):
         return cast(Dense, self.dense[layer]).embed(self.dense[:layer](pooled)).float()
 
     def set_dropout(self, probability: float) -> None:
-        for module in (*self.dense.modules(), *(self.encoder.modules() if self.config.is_tdnn else ())):
+        for module in self._kaldi_style_modules():
             if isinstance(module, nn.Dropout):
                 module.p = probability

@@ -5,17 +5,28 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-VARIANCE_FLOOR = 1e-10
+from pyspk.nn import poolings
+
+VARIANCE_FLOOR = poolings.VARIANCE_FLOOR
 
 
-def _joined(mean: Tensor, variance: Tensor) -> Tensor:
-    return torch.cat([mean, variance.clamp_min(VARIANCE_FLOOR).sqrt()], dim=1)
+def _joined(mean: Tensor, variance: Tensor, settings: poolings.Statistics) -> Tensor:
+    return torch.cat([mean, variance.clamp_min(settings.variance_floor).sqrt()], dim=1)
 
 
-def _weighted_statistics(frames: Tensor, weights: Tensor) -> Tensor:
-    """Mean and biased deviation under weights that sum to 1 over time."""
+def _corrected(variance: Tensor, frames: Tensor, mask: Tensor | None, settings: poolings.Statistics) -> Tensor:
+    """The biased `variance` (batch, channels) of `frames`, as the settings want it."""
+    if settings.unbiased:
+        is_real = torch.ones_like(frames[:, :, :1], dtype=torch.bool) if mask is None else mask
+        count = is_real.to(variance.dtype).sum(dim=1)
+        variance = variance * (count / (count - 1).clamp_min(1))
+    return variance + settings.variance_epsilon if settings.variance_epsilon else variance
+
+
+def _weighted_moments(frames: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and biased variance under weights that sum to 1 over time."""
     mean = (frames * weights).sum(dim=1)
-    return _joined(mean, ((frames - mean.unsqueeze(1)).square() * weights).sum(dim=1))
+    return mean, ((frames - mean.unsqueeze(1)).square() * weights).sum(dim=1)
 
 
 def _uniform_weights(frames: Tensor, mask: Tensor | None) -> Tensor:
@@ -68,9 +79,9 @@ def _normalised_moments(mean: Tensor, variance: Tensor, frames: int, norm: nn.Ba
 
 
 class StatisticsPooling(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, settings: poolings.Statistics) -> None:
         super().__init__()
-        self.output_dim = 2 * channels
+        self.output_dim, self._settings = 2 * channels, settings
 
     def forward(self, frames: Tensor, mask: Tensor | None, norm: nn.BatchNorm1d | None = None) -> Tensor:
         """`mask` (batch, time, 1) is true for real frames; training has none.
@@ -80,7 +91,7 @@ class StatisticsPooling(nn.Module):
         mean, variance = _Moments.apply(frames) if frames.requires_grad and mask is None else _moments(frames, mask)
         if norm is not None:
             mean, variance = _normalised_moments(mean, variance, frames.shape[1], norm)
-        return _joined(mean, variance)
+        return _joined(mean, _corrected(variance, frames, mask, self._settings), self._settings)
 
 
 class MeanPooling(nn.Module):
@@ -95,18 +106,26 @@ class MeanPooling(nn.Module):
 class AttentivePooling(nn.Module):
     """ECAPA's form: a weight for each frame and channel, which also sees the utterance's statistics."""
 
-    def __init__(self, channels: int, bottleneck: int = 128) -> None:
+    def __init__(self, channels: int, settings: poolings.Attentive) -> None:
         super().__init__()
-        self.output_dim = 2 * channels
-        self.from_frame = nn.Linear(channels, bottleneck)
-        self.from_context = nn.Linear(2 * channels, bottleneck, bias=False)
-        self.to_weights = nn.Linear(bottleneck, channels)
+        self.output_dim, self._settings = 2 * channels, settings
+        width = settings.attention_channels
+        self.from_frame = nn.Linear(channels, width)
+        self.from_context = nn.Linear(2 * channels, width, bias=False) if settings.global_context else None
+        self.attention_norm = nn.BatchNorm1d(width) if settings.attention_norm else None
+        self.to_weights = nn.Linear(width, channels)
         self.norm = nn.BatchNorm1d(2 * channels)
 
     def forward(self, frames: Tensor, mask: Tensor | None) -> Tensor:
-        precise = frames.float()
-        context = self.from_context(_weighted_statistics(precise, _uniform_weights(precise, mask)))
-        energies = self.to_weights(torch.tanh(self.from_frame(frames) + context.unsqueeze(1))).float()
+        precise, settings = frames.float(), self._settings
+        hidden = self.from_frame(frames)
+        if self.from_context is not None:
+            mean, variance = _weighted_moments(precise, _uniform_weights(precise, mask))
+            context = _joined(mean, _corrected(variance, frames, mask, settings), settings)
+            hidden = hidden + self.from_context(context).unsqueeze(1)
+        if self.attention_norm is not None:
+            hidden = self.attention_norm(hidden.relu().mT).mT
+        energies = self.to_weights(torch.tanh(hidden)).float()
         if mask is not None:
             energies = energies.masked_fill(~mask, -torch.inf)
-        return self.norm(_weighted_statistics(precise, energies.softmax(dim=1)))
+        return self.norm(_joined(*_weighted_moments(precise, energies.softmax(dim=1)), settings))

@@ -2,12 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat
 
+from pyspk.nn.encoders import Width
 from pyspk.util.registry import Entry, Registry
 
 if TYPE_CHECKING:
     from torch import nn
+
+VARIANCE_FLOOR = 1e-10
 
 
 class Pooling(Entry):
@@ -21,18 +24,30 @@ POOLINGS = Registry("pooling", Pooling)
 
 @POOLINGS.register("statistics")
 class Statistics(Pooling):
+    """The deviation is the root of the variance plus `variance_epsilon`, or of `variance_floor` if that is more."""
+
+    unbiased: bool = False
+    variance_epsilon: NonNegativeFloat = 0.0
+    variance_floor: PositiveFloat = VARIANCE_FLOOR
+
     def build(self, name: str, channels: int) -> "nn.Module":
         from pyspk.nn.pooling import StatisticsPooling
 
-        return StatisticsPooling(channels)
+        return StatisticsPooling(channels, self)
 
 
 @POOLINGS.register("attentive")
-class Attentive(Pooling):
+class Attentive(Statistics):
+    """With `global_context` the attention sees the plain statistics too; `unbiased` and the epsilon are for those."""
+
+    attention_channels: Width = 128
+    attention_norm: bool = False
+    global_context: bool = True
+
     def build(self, name: str, channels: int) -> "nn.Module":
         from pyspk.nn.pooling import AttentivePooling
 
-        return AttentivePooling(channels)
+        return AttentivePooling(channels, self)
 
 
 @POOLINGS.register("mean")

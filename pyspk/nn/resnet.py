@@ -4,9 +4,20 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+Stride = int | tuple[int, int]
 
-def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+
+def as_image(features: Tensor) -> Tensor:
+    """(batch, time, features) -> (batch, 1, time, features), laid out channels last, which has the fastest kernels."""
+    return features.unsqueeze(3).permute(0, 3, 1, 2)
+
+
+def conv_norm(inputs: int, outputs: int, kernel: int, stride: Stride = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+def _relu() -> nn.Module:
+    return nn.ReLU(inplace=True)
 
 
 def _clipped_relu() -> nn.Module:
@@ -25,13 +36,18 @@ class SqueezeExcitation(nn.Module):
 
 class ResidualBlock(nn.Module):
     def __init__(
-        self, inputs: int, outputs: int, stride: int, activation: Callable[[], nn.Module], excite: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        stride: Stride,
+        activation: Callable[[], nn.Module] = _relu,
+        excite: bool = False,
     ) -> None:
         super().__init__()
-        self.body = nn.Sequential(_conv_norm(inputs, outputs, 3, stride), activation(), _conv_norm(outputs, outputs, 3))
+        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride), activation(), conv_norm(outputs, outputs, 3))
         if excite:
             self.body.append(SqueezeExcitation(outputs))
-        self.shortcut = nn.Identity() if (inputs, stride) == (outputs, 1) else _conv_norm(inputs, outputs, 1, stride)
+        self.shortcut = nn.Identity() if (inputs, stride) == (outputs, 1) else conv_norm(inputs, outputs, 1, stride)
         self.activation = activation()
 
     def forward(self, image: Tensor) -> Tensor:
@@ -46,18 +62,16 @@ class _ImageEncoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, time, features) -> (batch, time / stride, output_dim)"""
-        return self.layers(features.unsqueeze(1)).permute(0, 2, 3, 1).flatten(2)
+        return self.layers(as_image(features)).permute(0, 2, 3, 1).flatten(2)
 
 
 class ResNet34(_ImageEncoder):
     def __init__(self, feature_dim: int, channels: int, excite: bool) -> None:
-        layers: list[nn.Module] = [_conv_norm(1, channels, 3), nn.ReLU()]
+        layers: list[nn.Module] = [conv_norm(1, channels, 3), _relu()]
         inputs = channels
         for stage, blocks in enumerate((3, 4, 6, 3)):
             for block in range(blocks):
-                layers.append(
-                    ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, nn.ReLU, excite)
-                )
+                layers.append(ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, _relu, excite))
                 inputs = channels << stage
         super().__init__(layers, feature_dim, inputs, stride=8)
 
@@ -67,7 +81,7 @@ class ResCnn(_ImageEncoder):
         layers: list[nn.Module] = []
         inputs = 1
         for width in (channels << stage for stage in range(4)):
-            layers += [_conv_norm(inputs, width, 5, stride=2), _clipped_relu()]
+            layers += [conv_norm(inputs, width, 5, stride=2), _clipped_relu()]
             layers += [ResidualBlock(width, width, 1, _clipped_relu) for _ in range(3)]
             inputs = width
         super().__init__(layers, feature_dim, inputs, stride=16)

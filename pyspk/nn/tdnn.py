@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pyspk.nn.config import KALDI_BATCH_NORM_EPSILON
 from pyspk.nn.encoders import TdnnLayers
-
-KALDI_BATCH_NORM_EPSILON = 1e-3
 
 
 def kaldi_batch_norm(width: int) -> nn.BatchNorm1d:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyspk.egs.store import Chunks, Egs
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
-from pyspk.features.options import SpectralOptions
+from pyspk.features.options import DecibelFbankOptions, SpectralOptions
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands, random_channel
 from pyspk.training.config import FeatureAugmentConfig
 
@@ -53,7 +53,7 @@ class Feeder:
         self.egs, self.device, self._augment = egs, device, augment
         options = egs.frontend.features
         self._basis: Tensor | None = None
-        if isinstance(options, SpectralOptions):
+        if isinstance(options, SpectralOptions | DecibelFbankOptions):
             self._basis = channel_basis(options, augment.channel, augment.ripple).to(device)
         self._front: BatchFeatures | None = None
         self._augmenter: Augmenter | None = None

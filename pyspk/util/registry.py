@@ -134,8 +134,10 @@ class ChoosingSettings(Settings):
         return entry.model_construct(**{key: values[key] for key in entry.model_fields if key in values})
 
     def unread(self) -> Iterator[Unread]:
+        deciding = []  # An earlier entry's preset may make a later choice.
         for name_key, choice in self.choices.items():
+            deciding.append(name_key)
             name = getattr(self, name_key)
             own = choice.entry(name).model_fields
             reason = f"the {choice.what} '{name}' takes {', '.join(own) or 'no keys'}"
-            yield Unread([key for key in choice.all_keys() if key not in own], reason, [name_key])
+            yield Unread([key for key in choice.all_keys() if key not in own], reason, list(deciding))
