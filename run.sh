@@ -1,74 +1,107 @@
 #!/usr/bin/env bash
-# The recipe: from audio or features to a trained, scored speaker model. See ./run.sh --help.
+# From audio or features to a trained, scored speaker model. Without data, it runs on a synthetic demo.
+# Copy this file and edit it as you like. The work directory remembers the options, and finished steps are skipped.
+# shellcheck disable=SC2034
 set -euo pipefail
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/path.sh"
+# shellcheck source=cmd.sh
+. "$PYSPK_ROOT/cmd.sh"
 
-# pyspk checks and remembers the options, locks the work directory, and starts this script again with the result.
-[ "${1:-}" = --run-stages ] || exec pyspk run-recipe "$PYSPK_ROOT/run.sh" "$@"
+stage=0                # N: start here, after building anything earlier that is missing
+stop_stage=99          # N: stop after this stage
+force=false            # redo the stages from --stage on, even if they are finished
+work_dir=.             # DIR: where exp/ and mfcc/ go
+config=                # FILE: a YAML config; by default conf/cpu.yaml, or conf/demo.yaml for the demo
+set=()                 # KEY=VALUE: change a config value; may be repeated
+train_data=            # DIR: a Kaldi data directory, or a folder with a sub-folder a speaker
+test_data=()           # DIR: likewise; may be repeated; by default some training speakers are set aside
+valid_data=            # DIR: likewise; by default some training speakers are set aside
+trials=()              # FILE: one for each --test-data; by default its own list, or a seeded one
+label_column=          # COLUMN: first or last, if ids in the trials look like labels
+path_root=             # DIR: where the relative paths in .scp files start
+prepared_feats=false   # feats.scp is normalised and free of silence
+egs_dir=               # DIR: train on these egs (nnet3 ark or HDF5) instead of packing any
+init=                  # MODEL: start from this model, with its front end
+nj=                    # N: parallel jobs; by default the cores, up to 8, for features, and one for extraction
+cmd=$train_cmd         # LAUNCHER: for those jobs, such as 'queue.pl --mem 4G'; by default that of cmd.sh
+ngpu=                  # N: train and extract on this many GPUs
+# shellcheck source=utils/parse_options.sh
+. "$PYSPK_ROOT/utils/parse_options.sh"
 
-work=$PYSPK_RUN_WORK exp=$PYSPK_RUN_WORK/exp data=$PYSPK_RUN_WORK/exp/data egs=$PYSPK_RUN_EGS
+exp=$work_dir/exp
+# This locks $exp, restores the options that were not given, and sets $conf, $heads, $test_sets and $device.
+# shellcheck source=utils/remember_options.sh
+. "$PYSPK_ROOT/utils/remember_options.sh" "$exp"
+
 steps=$PYSPK_ROOT/steps
-read -ra models <<<"$PYSPK_RUN_MODELS"
-training=(--config "$exp/config.yaml" --valid-data "$data/valid" --ngpu "$PYSPK_RUN_NGPU")
-extraction=(--nj "$PYSPK_RUN_EXTRACT_NJ" --cmd "$PYSPK_RUN_CMD" --ngpu "$PYSPK_RUN_NGPU" --device "$PYSPK_RUN_DEVICE")
+local=$PYSPK_ROOT/local
+data=$exp/data
+mfcc=$work_dir/mfcc
+egs=${egs_dir:-$exp/egs}
+models=("$exp/xvector")
+for head in "${heads[@]}"; do
+  models+=("$exp/$head")
+done
+jobs=(${nj:+--nj "$nj"} --cmd "$cmd")
+gpus=(${ngpu:+--ngpu "$ngpu"})
 
-# True if the stage is within reach and is missing, stale or forced.
-due() {
-  [ "$1" -le "$PYSPK_RUN_STOP_STAGE" ] || return 1
-  local status=0
-  pyspk begin-stage "$work" "$1" "$PYSPK_RUN_STAGE" "$PYSPK_RUN_FORCE" || status=$?
-  [ "$status" -eq 0 ] || [ "$status" -eq 10 ] || exit "$status"
-  return "$status"
-}
-finish() { pyspk finish-stage "$work" "$1"; }
-
-if due 0; then
-  "$PYSPK_ROOT/local/prepare_data.sh" "$work"
-  finish 0
+if begin 0 "check the data, set validation speakers aside, and make trials"; then
+  if [ -z "$train_data" ]; then
+    "$local/make_demo.sh" "$exp/demo"
+    train_data=$exp/demo/train
+    test_data=("$exp/demo/test")
+  fi
+  "$local/prepare_data.sh" --config "$conf" --path-root "$path_root" \
+    "${test_data[@]/#/--test-data=}" "${trials[@]/#/--trials=}" \
+    ${valid_data:+--valid-data "$valid_data"} ${label_column:+--label-column "$label_column"} \
+    "$train_data" "$data"
 fi
 
-if due 1; then
-  "$steps/make_features.sh" --nj "$PYSPK_RUN_NJ" --cmd "$PYSPK_RUN_CMD" "$work"
-  finish 1
-fi
-
-if [ -z "$PYSPK_RUN_OWN_EGS" ] && due 2; then
-  train=$data/train
-  if [ -d "$data/train_aug" ]; then train=$data/train_aug; fi
-  "$steps/get_egs.sh" --config "$exp/config.yaml" "$train" "$egs"
-  finish 2
-fi
-
-if due 3; then
-  "$steps/train_xvector.sh" "${training[@]}" "$egs" "$exp/xvector"
-  finish 3
-fi
-
-if due 4; then
-  for head in "${models[@]:1}"; do
-    "$steps/train_meta.sh" --head "$head" "${training[@]}" "$egs" "$exp/xvector" "$exp/$head"
+if begin 1 "compute features and VAD, also of augmented copies"; then
+  for part in "${test_sets[@]}" valid train; do
+    "$steps/make_features.sh" --config "$conf" "${jobs[@]}" --train-data "$data/train" "$data/$part" "$mfcc"
   done
-  finish 4
+  "$steps/augment_features.sh" --config "$conf" "${jobs[@]}" "$data/train" "$data/train_aug" "$mfcc"
 fi
 
-if due 5; then
+if [ -z "$egs_dir" ] && begin 2 "pack the egs"; then
+  "$steps/get_egs.sh" --config "$conf" "$data/train_aug" "$egs"
+fi
+
+if begin 3 "train the x-vector"; then
+  "$steps/train_xvector.sh" --config "$conf" "${gpus[@]}" --valid-data "$data/valid" "$egs" "$exp/xvector"
+fi
+
+if begin 4 "meta-learn from it"; then
+  for head in "${heads[@]}"; do
+    "$steps/train_meta.sh" --head "$head" --config "$conf" "${gpus[@]}" --valid-data "$data/valid" \
+      "$egs" "$exp/xvector" "$exp/$head"
+  done
+fi
+
+if begin 5 "extract embeddings"; then
   for model in "${models[@]}"; do
-    for part in train valid test; do
-      "$steps/extract_xvectors.sh" "${extraction[@]}" "$exp/$model" "$data/$part" "$exp/$model/xvectors_$part"
+    for part in train valid "${test_sets[@]}"; do
+      "$steps/extract_xvectors.sh" "${jobs[@]}" "${gpus[@]}" --device "$device" \
+        "$model" "$data/$part" "$model/xvectors_$part"
     done
   done
-  finish 5
 fi
 
-if due 6; then
-  "$steps/train_backends.sh" "$work"
-  finish 6
+if begin 6 "fit each model's back end and calibration"; then
+  for model in "${models[@]}"; do
+    "$steps/fit_scoring.sh" --config "$conf" --egs "$egs" --train-data "$data/train" --valid-data "$data/valid" "$model"
+  done
 fi
 
-if due 7; then
-  "$steps/score_models.sh" "$work"
-  finish 7
+if begin 7 "choose the final model, test, and report"; then
+  "$steps/select_model.sh" --config "$conf" --valid-data "$data/valid" "${models[@]}" "$exp/final"
+  for part in "${test_sets[@]}"; do
+    out=$exp/$part
+    if [ "$part" = test ]; then out=$exp; fi
+    "$steps/score_models.sh" --config "$conf" --train-data "$data/train" --valid-data "$data/valid" \
+      --final "$exp/final" --skipped-in "$mfcc" --skipped-in "$exp" "$data/$part" "${models[@]}" "$out"
+  done
+  pyspk results "$work_dir"
 fi
-
-if [ "$PYSPK_RUN_STOP_STAGE" -eq 7 ]; then pyspk results "$work"; fi

@@ -16,12 +16,12 @@ from pyspk.data.opening import open_data
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.inference.systems import build_system
-from pyspk.recipe.experiment import Experiment
-from pyspk.recipe.selection import HeldOut
 from pyspk.scoring.bootstrap import bootstrap_eers, interval
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.metrics import eer
 from pyspk.scoring.vectors import Vectors
+from pyspk.steps.config import load_config
+from pyspk.steps.held_out import HeldOut
 
 RATE = 16_000
 _DIRECTORY = click.Path(resolve_path=True, path_type=Path)
@@ -42,8 +42,8 @@ def _figure(rate: float, bounds: list[float]) -> str:
 @click.argument("work", type=_DIRECTORY)
 def conditions(corpus: Path, work: Path) -> None:
     """Each model of a finished run, with its own system: whole, 2-second, and noisy and reverberant test sides."""
-    experiment, loader, rng = Experiment.open(work), AudioLoader(RATE), np.random.default_rng(0)
-    whole = {key: loader.load(file) for key, file in open_data(experiment.data_dir("test"))["wav.scp"].items()}
+    exp, loader, rng = work / "exp", AudioLoader(RATE), np.random.default_rng(0)
+    whole = {key: loader.load(file) for key, file in open_data(exp / "data/test")["wav.scp"].items()}
     effects = AugmentConfig(
         reverb=1, rir_dir=corpus / "rirs", additive=1, noise_dir=corpus / "noise", noise_snr=(5, 15)
     )
@@ -53,8 +53,8 @@ def conditions(corpus: Path, work: Path) -> None:
         [wave[max(len(wave) // 2 - RATE, 0) :][: 2 * RATE] for wave in whole.values()],
         [augmenter.corrupt(wave, rng) for wave in whole.values()],
     ]
-    for name in experiment.config.models:
-        model, test = experiment.exp / name, HeldOut.read(experiment, name, "test")
+    for name in load_config(exp / "config.yaml").models:
+        model, test = exp / name, HeldOut.read(exp / name, exp / "data/test")
         choice, figures = SystemChoice.read(model), []
         for waves in sides:
             embeddings = Vectors(list(whole), pyspk.load(model).embed([wave / INT16_SCALE for wave in waves]))

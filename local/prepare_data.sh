@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-# Stage 0: data directories, validation speakers and trials. See --help.
+# Checks data, sets validation speakers aside, and makes trials. See --help.
 exec "$(dirname -- "$0")/../utils/pyspk" prepare-data "$@"

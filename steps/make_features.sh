@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-# Stage 1: augmentation, features and VAD. See --help.
+# Adds the features and VAD decisions that a config asks for. See --help.
 exec "$(dirname -- "$0")/../utils/pyspk" make-features "$@"

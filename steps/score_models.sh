@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-# Stage 7: scores, results and the report. See --help.
+# Scores models on a test set, and writes the results and the report. See --help.
 exec "$(dirname -- "$0")/../utils/pyspk" score-models "$@"

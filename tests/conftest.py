@@ -11,7 +11,7 @@ import pytest
 
 from pyspk.cli.main import run
 from pyspk.data.demo import make_demo
-from pyspk.util.files import lock
+from pyspk.util.files import locked
 from tests.helpers import TINY, run_script
 
 
@@ -85,14 +85,11 @@ def built_once(tmp_path_factory):
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
 
     def get(name, build):
-        held = lock(root / f"{name}.lock")
-        try:
+        with locked(root / f"{name}.lock"):
             if not (root / f"{name}.built").exists():
                 shutil.rmtree(root / name, ignore_errors=True)
                 build(root / name)
                 (root / f"{name}.built").touch()
-        finally:
-            os.close(held)
         return root / name
 
     return get

@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from pyspk.data.demo import make_demo
-from pyspk.util.files import lock
+from pyspk.util.files import locked
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,14 +22,14 @@ def start(folder, name):
     data = ["--train-data", folder / "corpus/train", "--test-data", folder / "corpus/test"]
     command = [ROOT / "run.sh", "--config", ROOT / "tests/tiny.yaml", "--work-dir", folder / name, *data]
     return subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
     )
 
 
 def started_stages(process):
-    for line in process.stderr:
+    for line in process.stdout:
         assert not line.startswith(("Error", "Traceback")), line
-        if line.startswith("Stage ") and "unchanged" not in line:
+        if line.startswith("Stage "):
             yield int(line[6])
 
 
@@ -49,7 +49,8 @@ def main(folder, kills):
                 os.killpg(process.pid, signal.SIGKILL)
                 landed.append(max([stage, *started_stages(process)]))
         process.wait()
-        os.close(lock(folder / "killed/exp/.lock"))
+        with locked(folder / "killed/exp/.lock"):
+            pass
     last = start(folder, "killed")
     list(started_stages(last))
     assert last.wait() == 0 and scores(folder / "killed") == scores(folder / "whole") != {}

@@ -36,6 +36,12 @@ def write(path, content):
     return path
 
 
+def visible_files(folder):
+    """The content of each file below `folder` that is not hidden, by its name there."""
+    files = {str(path.relative_to(folder)): path for path in Path(folder).rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}
+
+
 def data_dir(path, **tables):
     """Tables by keyword, with _ for the dot of .scp; each is text or a dict."""
     for name, table in tables.items():

@@ -1,32 +1,67 @@
 # shellcheck shell=bash
-# Source this after giving each option a default: --some-name VALUE or --some-name=VALUE then sets $some_name.
-# Values are never evaluated. An unknown option is refused, unless the script has declared an array `forwarded`:
-# then it goes there, with every other argument. --help prints $help_message.
-while [ $# -gt 0 ]; do
-  parsed_name=${1%%=*}
-  parsed_name=${parsed_name#--}
-  parsed_name=${parsed_name//-/_}
-  if [ "$1" = --help ] || [ "$1" = -h ]; then
-    echo "${help_message:-No help is available.}"
-    exit 0
-  elif [[ $1 == --* && $parsed_name =~ ^[a-z][a-z0-9_]*$ && -n ${!parsed_name+set} ]]; then
-    if [[ $1 == *=* ]]; then
-      printf -v "$parsed_name" %s "${1#*=}"
-    elif [ $# -ge 2 ]; then
-      printf -v "$parsed_name" %s "$2"
-      shift
-    else
-      echo "Error: $1 needs a value." >&2
-      exit 1
-    fi
-  elif declare -p forwarded >/dev/null 2>&1; then
-    forwarded+=("$1")
-  elif [[ $1 == --* ]]; then
-    echo "Error: unknown option '$1'. See --help." >&2
-    exit 1
+# Source this after giving each option a default, one a line. --some-name VALUE or --some-name=VALUE then sets
+# $some_name. Values are never evaluated. An option whose default is an array may be repeated, and one whose default is
+# true or false needs no value. --help prints $help_message, or else the options with their comments.
+
+parse_options_refuse() {
+  echo "Error: $1" >&2
+  exit 1
+}
+
+parse_options_explain() {
+  "$(dirname -- "${BASH_SOURCE[0]}")/pyspk" script-help "$@" -- "$0"
+  exit
+}
+
+# given_options collects NAME=VALUE words, for remember_options.sh.
+parse_options_set() {
+  local -n parsed_variable=$1
+  local earlier
+  if [[ $(declare -p "$1") == "declare -a"* ]]; then
+    parsed_variable+=("$2")
   else
-    break
+    for earlier in "${given_options[@]}"; do
+      if [[ $earlier == "$1="* && $earlier != "$1=$2" ]]; then
+        parse_options_refuse "--${1//_/-} is given twice, but takes one value."
+      fi
+    done
+    # shellcheck disable=SC2178
+    parsed_variable=$2
   fi
+  given_options+=("$1=$2")
+}
+
+given_options=()
+while [[ ${1:-} == --* || ${1:-} == -h ]]; do
+  parsed_flag=${1%%=*}
+  parsed_name=${parsed_flag#--}
+  parsed_name=${parsed_name//-/_}
+  if [[ $1 == --help || $1 == -h ]]; then
+    [ -n "${help_message:-}" ] || parse_options_explain
+    echo "$help_message"
+    exit 0
+  fi
+  if [[ ! $parsed_name =~ ^[a-z][a-z0-9_]*$ ]] || ! declare -p "$parsed_name" >/dev/null 2>&1; then
+    parse_options_explain "--unknown=$parsed_flag"
+  fi
+
+  if [[ $1 == *=* ]]; then
+    parsed_value=${1#*=}
+  elif [[ ${!parsed_name:-} =~ ^(true|false)$ && ($# -eq 1 || $2 == --*) ]]; then
+    parsed_value=true
+  elif [ $# -ge 2 ]; then
+    parsed_value=$2
+    shift
+  else
+    parse_options_refuse "$1 needs a value."
+  fi
+  if [[ ${!parsed_name:-} =~ ^(true|false)$ ]]; then
+    parsed_value=${parsed_value,,}
+    [[ $parsed_value =~ ^(true|false)$ ]] || parse_options_refuse "$parsed_flag takes true or false."
+  fi
+  parse_options_set "$parsed_name" "$parsed_value"
   shift
 done
-unset parsed_name
+# shellcheck disable=SC2034
+unparsed_arguments=("$@")
+unset parsed_flag parsed_name parsed_value

@@ -1,7 +1,5 @@
 """Argument types and options that several commands share."""
 
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,13 +36,11 @@ label_column_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
-ngpu_option = click.option("--ngpu", type=COUNT, default=1, help="Run this many processes under torchrun, a GPU each.")
+ngpu_option = click.option("--ngpu", type=COUNT, help="Run this many processes under torchrun, a GPU each.")
 set_option = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a config value.")
 config_options = stacked(click.option("--config", help="A YAML config.  [default: conf/xvector.yaml]"), set_option)
-job_options = stacked(
-    click.option("--nj", type=COUNT, default=1, help="Number of parallel jobs."),
-    click.option("--cmd", help="A Kaldi launcher for the jobs, such as 'queue.pl --mem 4G'."),
-)
+launcher_option = click.option("--cmd", help="A Kaldi launcher for the jobs, such as 'queue.pl --mem 4G'.")
+job_options = stacked(click.option("--nj", type=COUNT, default=1, help="Number of parallel jobs."), launcher_option)
 feature_conf_options = stacked(
     click.option("--mfcc-config", type=FILE),
     click.option("--fbank-config", type=FILE),
@@ -59,11 +55,3 @@ def read_config(config: str | None, overrides: tuple[str, ...]) -> "Config":
 
     path = find_conf(config, Path()) if config else find_conf("xvector.yaml")
     return load_config(path, [parse_override(assignment) for assignment in overrides])
-
-
-def spread_over_gpus(count: int) -> None:
-    """Replace this process by torchrun, running the same command `count` times."""
-    if count > 1 and "LOCAL_RANK" not in os.environ:
-        launcher = ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc-per-node={count}", "--rdzv-backend=c10d"]
-        launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--module", "--"]
-        os.execv(sys.executable, [sys.executable, "-P", *launcher, "pyspk", *sys.argv[1:]])

@@ -28,9 +28,9 @@ def make_demo(train_speakers: int, test_speakers: int, seed: int, out: Path) -> 
 def prepare_folder(name_pattern: str | None, folder: Path, data: Path) -> None:
     """Make a data directory from a folder with a sub-folder a speaker."""
     from pyspk.data.folder import scan_folder
-    from pyspk.data.tools import write_new
+    from pyspk.data.writing import write_data_dir
 
-    write_new(scan_folder(folder, name_pattern), data, [folder])
+    write_data_dir(scan_folder(folder, name_pattern), data, [folder])
 
 
 @group.command("prepare-librispeech")
@@ -42,9 +42,9 @@ def prepare_folder(name_pattern: str | None, folder: Path, data: Path) -> None:
 def prepare_librispeech(mirror: str, checksums: Path | None, corpus: Path, data: Path, parts: tuple[str, ...]) -> None:
     """Make a data directory of LibriSpeech PARTS, downloading those that CORPUS lacks."""
     from pyspk.data.corpora import librispeech
-    from pyspk.data.tools import write_new
+    from pyspk.data.writing import write_data_dir
 
-    write_new(librispeech(corpus, parts, mirror, checksums), data, [corpus])
+    write_data_dir(librispeech(corpus, parts, mirror, checksums), data, [corpus])
 
 
 @group.command("prepare-voxceleb")
@@ -54,6 +54,6 @@ def prepare_librispeech(mirror: str, checksums: Path | None, corpus: Path, data:
 @click.argument("out", type=PATH)
 def prepare_voxceleb(vox1: Path, vox2: Path | None, trials: Path, out: Path) -> None:
     """Make OUT/train and OUT/test; no speaker of the list is trained on."""
-    from pyspk.recipe import voxceleb
+    from pyspk.steps.prepare_voxceleb import prepare_voxceleb
 
-    voxceleb.prepare_voxceleb(vox1, vox2, trials, out)
+    prepare_voxceleb(vox1, vox2, trials, out)

@@ -43,8 +43,9 @@ def fix_data_dir(data: Path) -> None:
 def combine_data(target: Path, sources: tuple[Path, ...]) -> None:
     """Join data directories."""
     from pyspk.data import tools
+    from pyspk.data.writing import write_data_dir
 
-    tools.write_new(tools.combine([tools.read_checked(source) for source in sources]), target, sources)
+    write_data_dir(tools.combine([tools.read_checked(source) for source in sources]), target, sources)
 
 
 @group.command("subset-data-dir")
@@ -63,6 +64,7 @@ def subset_data_dir(
 ) -> None:
     """Copy part of a data directory; by default COUNT evenly spread utterances."""
     from pyspk.data import tools
+    from pyspk.data.writing import write_data_dir
 
     if len(count) + bool(spk_list) + bool(utt_list) != 1 or (mode and not count):
         raise click.UsageError("Give one of COUNT, --spk-list and --utt-list.")
@@ -72,7 +74,7 @@ def subset_data_dir(
         chosen = [key for key in data.utterances() if (data["utt2spk"][key] if spk_list else key) in listed]
     else:
         chosen = tools.choose_utterances(data, count[0], mode or "even")
-    tools.write_new(data.subset(chosen), target, [source])
+    write_data_dir(data.subset(chosen), target, [source])
 
 
 @group.command("copy-data-dir")
@@ -88,9 +90,10 @@ def copy_data_dir(
 ) -> None:
     """Copy a data directory, optionally renaming its ids."""
     from pyspk.data import tools
+    from pyspk.data.writing import write_data_dir
 
     data = tools.renamed(tools.read_checked(source), (utt_prefix, utt_suffix), (spk_prefix, spk_suffix), speaker_first)
-    tools.write_new(data, target, [source])
+    write_data_dir(data, target, [source])
 
 
 @group.command("split-data")
@@ -112,9 +115,12 @@ def get_utt2dur(path_root: Path, data: Path) -> None:
     from pyspk.data.datadir import AUDIO_TABLES
     from pyspk.data.opening import open_tables
     from pyspk.data.utterances import durations
+    from pyspk.jobs.outputs import Outputs
     from pyspk.kaldi.text_tables import write_table
 
-    write_table(data / "utt2dur", durations(open_tables(data, AUDIO_TABLES, path_root)))
+    seconds = durations(open_tables(data, AUDIO_TABLES, path_root))
+    with Outputs(data, "utt2dur", aside="backup").writing() as folder:
+        write_table(folder / "utt2dur", seconds)
 
 
 @group.command("utt2spk-to-spk2utt")

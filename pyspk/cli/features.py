@@ -15,6 +15,7 @@ from pyspk.cli.common import (
     read_config,
     stacked,
 )
+from pyspk.jobs.launchers import JobOptions
 
 group = click.Group()
 _folders = stacked(
@@ -58,15 +59,13 @@ def _add_feature_command(kind: str) -> None:
         from pyspk.data.opening import open_tables
         from pyspk.features.frontend import Frontend
         from pyspk.features.options import read_feature_conf, read_vad_conf
-        from pyspk.recipe.feature_steps import add_tables, compute_features
-        from pyspk.recipe.jobs import JobOptions
+        from pyspk.steps.make_features import make_raw_features
 
         options = read_feature_conf(kind, conf or find_conf(f"{kind}.conf"))
         frontend = Frontend(options, read_vad_conf(vad_config) if vad_config else None, 0, channel)
         audio = open_tables(data, (*AUDIO_TABLES, "utt2spk"), path_root)
-        prefix = (ark_dir or data / "data") / f"raw_{kind}_{data.resolve().name}"
-        tables = compute_features(audio, frontend, prefix, JobOptions(nj, cmd, log_dir or data / "log"), compress)
-        add_tables(data, {name: t for name, t in tables.items() if write_utt2num_frames or name != "utt2num_frames"})
+        jobs = JobOptions(nj, cmd, log_dir or data / "log")
+        make_raw_features(audio, frontend, ark_dir or data / "data", jobs, compress, write_utt2num_frames)
 
 
 _add_feature_command("mfcc")
@@ -91,14 +90,11 @@ def compute_vad(
     from pyspk.config.files import find_conf
     from pyspk.data.opening import open_tables
     from pyspk.features.options import read_vad_conf
-    from pyspk.recipe import feature_steps
-    from pyspk.recipe.jobs import JobOptions
+    from pyspk.steps.make_features import compute_vad
 
-    vad, feats = read_vad_conf(vad_config or find_conf("vad.conf")), open_tables(data, ["feats.scp"], path_root)
-    prefix = (ark_dir or data / "data") / f"vad_{data.resolve().name}"
-    feature_steps.add_tables(
-        data, feature_steps.compute_vad(feats, vad, prefix, JobOptions(nj, cmd, log_dir or data / "log"))
-    )
+    vad = read_vad_conf(vad_config or find_conf("vad.conf"))
+    feats = open_tables(data, ["feats.scp"], path_root)
+    compute_vad(feats, vad, ark_dir or data / "data", JobOptions(nj, cmd, log_dir or data / "log"))
 
 
 @group.command()
@@ -112,12 +108,11 @@ def augment(
 ) -> None:
     """Write a data directory with the augmented audio that the config describes."""
     from pyspk.data.opening import open_data
-    from pyspk.recipe.feature_steps import augment_audio
-    from pyspk.recipe.jobs import JobOptions
+    from pyspk.steps.augment import augment_audio
 
     settings = read_config(config, overrides)
-    source, frontend = open_data(data, path_root, settings.data.name_pattern), settings.frontend(None, from_feats=False)
-    augment_audio(source, settings.augment, frontend, settings.data.seed, out, JobOptions(nj, cmd, out / "log"))
+    source = open_data(data, path_root, settings.data.name_pattern)
+    augment_audio(settings, source, out, JobOptions(nj, cmd, out / "log"))
 
 
 @group.command("copy-table")
@@ -126,6 +121,8 @@ def augment(
 @click.argument("wspecifier")
 def copy_table(compress: bool, rspecifier: str, wspecifier: str) -> None:
     """Copy matrices or vectors, like copy-feats and copy-vector."""
-    from pyspk.kaldi.tables import read_arrays, write_arrays
+    from pyspk.jobs.outputs import check_outputs
+    from pyspk.kaldi.tables import files_read, files_written, read_arrays, write_arrays
 
+    check_outputs(files_written(wspecifier), files_read(rspecifier))
     write_arrays(wspecifier, ((key, array.astype("float32")) for key, array in read_arrays(rspecifier)), compress)

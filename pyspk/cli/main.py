@@ -1,17 +1,20 @@
 """The entry point: finds the command, and turns a user error into one message and exit status 1."""
 
 import ctypes
-import logging
 import sys
+from collections import Counter
 
 import click
 
 import pyspk
-from pyspk.cli import corpus, data, features, models, recipe, scoring, speakers, training
+from pyspk.cli import corpus, data, features, models, recipe, scoring, speakers, stages, training
+from pyspk.cli.logs import logging_of
+from pyspk.jobs.stopping import stop_children, stop_cleanly_on_sigterm
 from pyspk.util.errors import UserError, nearest
 
 _SECTIONS = {
     "Recipe": recipe,
+    "Steps of run.sh": stages,
     "Using a model": speakers,
     "Scoring": scoring,
     "Models": models,
@@ -20,6 +23,7 @@ _SECTIONS = {
     "Data directories": data,
     "Corpora": corpus,
 }
+_INTERRUPTED = 130
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -35,6 +39,22 @@ class _Commands(click.Group):
             raise UserError(f"unknown command '{name}'. {nearest(name, self.commands)}")
         return self.commands[name]
 
+    def resolve_command(
+        self, context: click.Context, arguments: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(context, arguments)
+        if command is not None:
+            _refuse_repeated_options(command, rest)
+        return name, command, rest
+
+
+def _refuse_repeated_options(command: click.Command, arguments: list[str]) -> None:
+    """click would keep the last value without a word."""
+    _, _, seen = command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(list(arguments))
+    for option, count in Counter(seen).items():
+        if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            raise UserError(f"{option.opts[0]} is given {count} times, but takes one value.")
+
 
 @click.group(
     cls=_Commands,
@@ -46,11 +66,6 @@ def cli() -> None:
     """Kaldi-compatible speaker embeddings."""
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-
-
 def keep_freed_memory() -> None:
     """By default glibc hands each large temporary array back to the kernel, then faults its pages in again."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
@@ -58,39 +73,44 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 29)
 
 
-def run(arguments: list[str]) -> int:
-    """Run one command, and return its exit status."""
-    handler, logger = logging.StreamHandler(), logging.getLogger("pyspk")
-    handler.setFormatter(_Formatter())
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+def _call(arguments: list[str]) -> int:
+    """Every way in which the user can be at fault ends as a UserError."""
     try:
         return cli.main(arguments, "pyspk", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 1
     except click.NoSuchOption as error:
-        known = [name for p in error.ctx.command.get_params(error.ctx) for name in p.opts] if error.ctx else []
-        message = f"unknown option '{error.option_name}'. {nearest(error.option_name, filter(_is_option, known))}"
+        parameters = error.ctx.command.get_params(error.ctx) if error.ctx else []
+        known = [name for parameter in parameters for name in parameter.opts if name.startswith("--")]
+        raise UserError(f"unknown option '{error.option_name}'. {nearest(error.option_name, known)}") from None
     except click.ClickException as error:
-        message = f"{error.format_message()} See --help."
-    except click.Abort:
-        click.echo("Interrupted. The same command continues from here.", err=True)
-        return 130
-    except UserError as error:
-        message = str(error)
+        raise UserError(f"{error.format_message()} See --help.") from None
     except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    finally:
-        logger.removeHandler(handler)
-    click.echo(f"Error: {message}", err=True)
-    return 1
+        raise UserError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
 
 
-def _is_option(name: str) -> bool:
-    return name.startswith("--")
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    command = cli.commands.get(arguments[0]) if arguments else None
+    with logging_of(arguments, is_step=command is not None and not command.hidden) as log:
+        try:
+            return _call(arguments)
+        except click.Abort:
+            log.info("Interrupted. The same command continues from here.")
+            return _INTERRUPTED
+        except UserError as error:
+            log.error("%s", error)
+            return 1
 
 
 def main() -> None:
     keep_freed_memory()
-    sys.exit(run(sys.argv[1:]))
+    stop_cleanly_on_sigterm()
+    status = _INTERRUPTED
+    try:
+        status = run(sys.argv[1:])
+    finally:
+        if status == _INTERRUPTED:
+            stop_children()
+    sys.exit(status)

@@ -69,11 +69,11 @@ def set_features(
     mfcc_config: Path | None, fbank_config: Path | None, vad_config: Path | None, cmn_window: int | None, model: Path
 ) -> None:
     """Tell a model how its features were made, so that it takes audio."""
-    from pyspk.model.card import describe_features
+    from pyspk.steps.set_features import set_features
 
     features, vad = _read_confs(mfcc_config, fbank_config, vad_config)
     if features is None:
         raise click.UsageError("Give --mfcc-config or --fbank-config.")
-    frontend = describe_features(model, features, vad, cmn_window)
+    frontend = set_features(model, features, vad, cmn_window)
     cmn = f"CMN over {frontend.cmn_window} frames" if frontend.cmn_window else "no CMN"
     click.echo(f"{model} now takes audio: {features.kind}, {cmn}, {'energy VAD' if frontend.vad else 'no VAD'}.")

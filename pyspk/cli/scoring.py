@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from pyspk.cli.common import DIRECTORY, PATH, PROBABILITY, json_option, label_column_option, stacked
+from pyspk.jobs.outputs import check_outputs
 
 group = click.Group()
 _SHARE = click.FloatRange(min=0)
@@ -29,11 +30,10 @@ def _source(name: str) -> str | Path:
 @click.argument("out", type=PATH)
 def train_backend(lda_dim: int, shrinkage: float, binary: bool, xvectors: str, utt2spk: str, out: Path) -> None:
     """Write mean.vec, transform.mat (LDA) and plda to OUT."""
-    from pyspk.recipe import scoring_steps as steps
+    from pyspk.steps import score as steps
 
-    steps.store_backend(
-        steps.train_backend(xvectors, steps.read_utt2spk(utt2spk), lda_dim or None, shrinkage), out, binary
-    )
+    backend = steps.train_backend(xvectors, steps.read_utt2spk(utt2spk), lda_dim or None, shrinkage)
+    backend.write(out, text=not binary)
 
 
 @group.command("adapt-backend")
@@ -46,10 +46,11 @@ def train_backend(lda_dim: int, shrinkage: float, binary: bool, xvectors: str, u
 @click.argument("out", type=PATH)
 def adapt_backend(binary: bool, backend_dir: Path, xvectors: str, out: Path, **scales: float) -> None:
     """Adapt a back end to unlabelled embeddings of another domain."""
-    from pyspk.recipe import scoring_steps as steps
     from pyspk.scoring.backend import Backend
+    from pyspk.steps import score as steps
 
-    steps.store_backend(steps.adapt_backend(Backend.read(backend_dir), xvectors, **scales), out, binary)
+    check_outputs([out], [backend_dir])
+    steps.adapt_backend(Backend.read(backend_dir), xvectors, **scales).write(out, text=not binary)
 
 
 @group.command()
@@ -69,10 +70,12 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     ENROLL and TEST are rspecifiers or paths. SCORES may be '-'.
     """
     from pyspk.inference.systems import build_system
-    from pyspk.recipe import scoring_steps as steps
     from pyspk.scoring.trials import read_trials
     from pyspk.scoring.vectors import Vectors
+    from pyspk.steps import score as steps
 
+    tables = [enroll, test, options["cohort"], options["num_utts"]]
+    check_outputs([Path(scores)], steps.scoring_inputs(trials, tables, [options["model"], options["backend_dir"]]))
     choice = steps.choose_system(*(options[name] for name in ("model", "backend_dir", "backend", "norm", "top")))
     if options["cohort"] and not choice.norm:
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")
@@ -128,8 +131,8 @@ def evaluate(
     scores: str,
 ) -> None:
     """Print EER, minDCF, Cllr and thresholds."""
-    from pyspk.recipe import scoring_steps as steps
     from pyspk.scoring.trials import read_trials
+    from pyspk.steps import score as steps
 
     listed, speakers = read_trials(_source(trials), label_column), steps.read_utt2spk(utt2spk) if utt2spk else None
     figures = steps.evaluate_scores(listed, listed.labels(trials), _source(scores), model, speakers, far, bootstrap)
@@ -156,9 +159,9 @@ def calibrate(
     ENROLL and TEST come from pyspk extract with that model.
     """
     from pyspk.inference import calibrating
-    from pyspk.recipe import scoring_steps as steps
     from pyspk.scoring.metrics import cllr
     from pyspk.scoring.trials import read_trials
+    from pyspk.steps import score as steps
 
     listed, sides = read_trials(_source(trials), label_column), steps.read_sides(enroll, test, model)
     frames = steps.speech_frames(enroll, test) if "duration" in quality else {}

@@ -19,7 +19,6 @@ from pyspk.cli.common import (
     json_option,
     ngpu_option,
     path_root_option,
-    spread_over_gpus,
 )
 
 group = click.Group()
@@ -32,6 +31,7 @@ _model_argument = click.argument("model", type=DIRECTORY)
 @path_root_option
 @click.option("--cmn/--no-cmn", default=True, help="--no-cmn is for features that are already normalised.")
 @click.option("--vad/--no-vad", default=True, help="--no-vad keeps every frame.")
+@click.option("--trust-feats", is_flag=True, help="Use a feats.scp of unknown settings although there is audio.")
 @click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: the model's]")
 @click.option("--layer", type=int, help="The dense layer to take, from 0; -1 is pooling.  [default: the model's]")
 @click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, and average them.")
@@ -44,23 +44,22 @@ _model_argument = click.argument("model", type=DIRECTORY)
 @click.argument("data", type=DIRECTORY)
 @click.argument("out")
 def extract(
-    nj: int, cmd: str | None, ngpu: int, path_root: Path, model: Path, data: Path, out: str, **options: Any
+    nj: int, cmd: str | None, ngpu: int | None, path_root: Path, model: Path, data: Path, out: str, **options: Any
 ) -> None:
     """Embed a data directory or a folder of audio.
 
     OUT is a directory, for xvector.ark/scp, spk_xvector.ark/scp and num_utts.ark, or a wspecifier.
     """
     from pyspk.data.opening import open_data
+    from pyspk.jobs.launchers import JobOptions
     from pyspk.kaldi.specifiers import is_wspecifier
-    from pyspk.recipe import extraction
-    from pyspk.recipe.jobs import JobOptions
+    from pyspk.steps.extract import ExtractOptions, extract, extract_to_table
 
-    spread_over_gpus(ngpu)
-    source, settings = open_data(data, path_root, need_speakers=False), extraction.ExtractOptions(**options)
+    source, settings = open_data(data, path_root, need_speakers=False), ExtractOptions(**options)
     if is_wspecifier(out):
-        extraction.extract_to_table(model, source, out, settings)
+        extract_to_table(model, source, out, settings, ngpu or 1)
     else:
-        extraction.extract(model, source, Path(out), settings, JobOptions(nj, cmd))
+        extract(model, source, Path(out), settings, JobOptions(nj, cmd), ngpu or 1)
 
 
 @group.command()

@@ -12,7 +12,6 @@ from pyspk.cli.common import (
     ngpu_option,
     path_root_option,
     read_config,
-    spread_over_gpus,
 )
 
 group = click.Group()
@@ -37,11 +36,13 @@ def get_egs(
     egs: Path,
 ) -> None:
     """Apply CMN, drop silence, and pack DATA for training."""
-    from pyspk.recipe import training_steps
+    from pyspk.data.opening import open_data
+    from pyspk.steps.get_egs import get_egs
 
     overrides += (f"egs.format={egs_format}",) if egs_format else ()
     overrides += ("features.prepared=true",) if prepared_feats else ()
-    training_steps.get_egs(read_config(config, overrides), data, egs, path_root)
+    settings = read_config(config, overrides)
+    get_egs(settings, open_data(data, path_root, settings.data.name_pattern), egs, prefer_stored=config is None)
 
 
 @group.command("convert-egs")
@@ -54,10 +55,11 @@ def convert_egs(
     egs_format: str | None, min_chunks: int, config: str | None, overrides: tuple[str, ...], source: Path, target: Path
 ) -> None:
     """Convert egs between nnet3 ark and HDF5."""
-    from pyspk.egs import ark, opening
+    from pyspk.egs import ark
+    from pyspk.steps.get_egs import convert_egs
 
     egs_format = egs_format or ("hdf5" if ark.archives(source) else "ark")
-    opening.convert_egs(source, target, read_config(config, (*overrides, f"egs.format={egs_format}")).egs, min_chunks)
+    convert_egs(source, target, read_config(config, (*overrides, f"egs.format={egs_format}")).egs, min_chunks)
 
 
 @group.command("train-xvector")
@@ -72,16 +74,15 @@ def train_xvector(
     overrides: tuple[str, ...],
     valid_data: Path | None,
     init: Path | None,
-    ngpu: int,
+    ngpu: int | None,
     egs: Path,
     model: Path,
 ) -> None:
     """Train a speaker network. The same command resumes it."""
-    from pyspk.recipe import training_steps
+    from pyspk.steps.train import TrainingData, train_xvector
 
     settings = read_config(config, (*overrides, f"train.init={init}") if init else overrides)
-    spread_over_gpus(ngpu)
-    training_steps.train_xvector(settings, egs, valid_data, model)
+    train_xvector(settings, TrainingData(egs, valid_data), model, ngpu)
 
 
 @group.command("train-meta")
@@ -97,14 +98,13 @@ def train_meta(
     config: str | None,
     overrides: tuple[str, ...],
     valid_data: Path | None,
-    ngpu: int,
+    ngpu: int | None,
     egs: Path,
     init_model: Path,
     model: Path,
 ) -> None:
     """Meta-learn a new head on the frame layers of INIT_MODEL."""
-    from pyspk.recipe import training_steps
+    from pyspk.steps.train import TrainingData, train_meta
 
     settings = read_config(config, overrides)
-    spread_over_gpus(ngpu)
-    training_steps.train_meta(settings, head, egs, valid_data, init_model, model)
+    train_meta(settings, head, TrainingData(egs, valid_data), init_model, model, ngpu)

@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from pyspk.features.frontend import Frontend
+from pyspk.jobs.outputs import Outputs, check_outputs
 from pyspk.kaldi.conf import conf_lines
 from pyspk.kaldi.nnet3 import Component, Nnet3, Value, write_nnet3
-from pyspk.model.card import ModelCard
+from pyspk.model.card import ModelCard, model_files
 from pyspk.model.weights import load_network
 from pyspk.nn.config import POOLING_LAYER
 from pyspk.nn.network import Dense, Network
@@ -19,7 +20,7 @@ from pyspk.nn.tdnn import TdnnLayer
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic_dir, write_lines
+from pyspk.util.files import write_lines
 
 _PIPELINE_FILE = "feature_pipeline"
 
@@ -118,7 +119,8 @@ def export_kaldi(model: Path, target: Path) -> str:
     embedding = f"tdnn{len(config.layers) + 1 + config.embedding_layer}.affine"
     if config.embedding_layer == POOLING_LAYER:
         embedding = "Round(stats-pooling, 1)"
-    with atomic_dir(target, _PIPELINE_FILE) as directory:
+    check_outputs([target], [model])
+    with Outputs(target, "export", reads=model_files(model)).writing() as directory:
         write_nnet3(directory / "final.raw", _to_nnet3(load_network(model, card), card.max_chunk))
         files = {"extract.config": f"output-node name=output input={embedding}", "cmn_window": frontend.cmn_window}
         files |= {"min_chunk_size": card.min_chunk, "max_chunk_size": card.max_chunk}

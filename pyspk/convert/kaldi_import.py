@@ -13,7 +13,7 @@ import torch
 from pyspk.features.frontend import Frontend
 from pyspk.features.options import VOXCELEB_VAD, FeatureOptions, VadOptions, read_feature_conf, read_vad_conf
 from pyspk.kaldi.nnet3 import AFFINE_KINDS, IDENTITY_KINDS, Component, Nnet3, parse_config_line, read_nnet3
-from pyspk.model.card import CARD_FILE, ModelCard
+from pyspk.model.card import ModelCard, model_outputs
 from pyspk.model.weights import save_model
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
@@ -23,7 +23,6 @@ from pyspk.nn.tdnn import KALDI_BATCH_NORM_EPSILON
 from pyspk.scoring.backend import BACKEND_FILES, Backend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic_dir, move_aside
 from pyspk.util.text import numbered_lines, read_text
 
 log = logging.getLogger(__name__)
@@ -188,8 +187,6 @@ def import_kaldi(
     source: Path, target: Path, features: FeatureOptions | None, vad: VadOptions | None, cmn_window: int | None
 ) -> None:
     """Settings that are not given are looked for in `source`, its conf/, and the conf/ of the recipe around it."""
-    if target.resolve() in (source.resolve(), *source.resolve().parents):
-        raise UserError(f"{target} holds the Kaldi network. Choose another directory for the model.")
     raw, extract_config = source / "final.raw", source / "extract.config"
     kaldi_network = read_nnet3(raw)
     extra_config = [line for _, line in numbered_lines(extract_config)] if extract_config.is_file() else []
@@ -223,9 +220,7 @@ def import_kaldi(
     backend_folder = next((f for f in (source, source / "xvectors_train") if (f / "mean.vec").is_file()), source)
     embedding = network.embed(torch.zeros(1, min_chunk, network.feature_dim)).detach().numpy()
     Backend.read(backend_folder).project(embedding)  # Refuses the back end of another model.
-    if (target / CARD_FILE).is_file():
-        move_aside(target)
-    with atomic_dir(target, CARD_FILE) as directory:
+    with model_outputs(target, reads=[source, backend_folder]).writing() as directory:
         for name in (name for name in BACKEND_FILES if (backend_folder / name).is_file()):
             shutil.copyfile(backend_folder / name, directory / name)
         save_model(directory, card, network.state_dict())

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyspk.model.card import ModelCard
+from pyspk.jobs.outputs import check_outputs
+from pyspk.model.card import ModelCard, model_files
 from pyspk.model.weights import load_network
 from pyspk.nn.network import Network
 from pyspk.util.errors import UserError, missing_extra
@@ -41,6 +42,7 @@ def export_onnx(model: Path, target: Path) -> float:
         import onnxscript  # noqa: F401 (torch's exporter needs it)
     except ImportError:
         raise missing_extra("ONNX export", "onnx") from None
+    check_outputs([target], model_files(model))
     card = ModelCard.read(model)
     embedding = _Embedding(load_network(model, card)).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

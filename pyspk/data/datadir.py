@@ -152,14 +152,15 @@ class DataDir:
         tables = {name: {key: self[name][key] for key in keys if key in self[name]} for name, keys in wanted.items()}
         return type(self)(tables, self.path)
 
+    def only(self, *names: str) -> Self:
+        return self.without(*(self.tables.keys() - names))
+
     def without(self, *names: str) -> Self:
         return type(self)({name: table for name, table in self.tables.items() if name not in names}, self.path)
 
     def write(self, path: Path) -> None:
-        """Write the tables and spk2utt in Kaldi's order, and remove tables of an earlier directory there."""
+        """Write the tables and spk2utt in Kaldi's order, into a new folder. Commands use `write_data_dir`."""
         for name, table in self.tables.items():
             write_table(path / name, table)
         if "utt2spk" in self:
             write_table(path / "spk2utt", {speaker: " ".join(ids) for speaker, ids in self.spk2utt().items()})
-        for name in TABLES.keys() - self.tables.keys():
-            (path / name).unlink(missing_ok=True)

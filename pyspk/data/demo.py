@@ -1,16 +1,20 @@
 """The built-in demo corpus: synthetic voices from a source-filter model."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pyspk.data.audio import write_audio
+from pyspk.jobs.records import Step
 from pyspk.util.arrays import Array
-from pyspk.util.files import atomic_dir, write_lines
+from pyspk.util.files import write_lines
 
+log = logging.getLogger(__name__)
 RATE = 16_000
 NOTICE_FILE = "SYNTHETIC"
+NOTICE = "These voices are synthetic. Results on them say nothing about real speech."
 # Formants in Hz of a neutral adult voice, for six vowels.
 _VOWELS = np.array(
     [
@@ -60,17 +64,31 @@ def _recording(voice: _Voice, pitch: float, microphone: Array, rng: np.random.Ge
     return (wave / wave.std() + noise) * rng.uniform(500, 3000)
 
 
+def _write_speaker(folder: Path, rng: np.random.Generator) -> None:
+    """Each session has its own microphone and pitch."""
+    voice = _Voice.draw(rng)
+    for session in "abc":
+        microphone = np.append(1, rng.normal(0, 0.4, 12) * np.linspace(1, 0.2, 12))
+        pitch = voice.pitch * rng.normal(1, 0.08)
+        for take in range(3):
+            wave = _recording(voice, pitch, microphone, rng)
+            write_audio(folder / session / f"{folder.name}-{session}-{take}.wav", wave, RATE)
+
+
 def make_demo(directory: Path, train_speakers: int = 100, test_speakers: int = 20, seed: int = 0) -> None:
-    """Write `train/` and `test/` as speaker/session/utterance.wav. Each session has its own microphone and pitch."""
-    with atomic_dir(directory, NOTICE_FILE) as root:
-        write_lines(root / NOTICE_FILE, ["These voices are synthetic. Results on them say nothing about real speech."])
+    """Write `train/` and `test/` as speaker/session/utterance.wav."""
+
+    def write(folder: Path) -> None:
+        log.info("Generating the demo's synthetic voices")
+        write_lines(folder / NOTICE_FILE, [NOTICE])
         for number in range(train_speakers + test_speakers):
-            rng = np.random.default_rng([seed, number])
-            voice, speaker = _Voice.draw(rng), f"voice{number:03d}"
-            folder = root / ("train" if number < train_speakers else "test") / speaker
-            for session in "abc":
-                microphone = np.append(1, rng.normal(0, 0.4, 12) * np.linspace(1, 0.2, 12))
-                pitch = voice.pitch * rng.normal(1, 0.08)
-                for take in range(3):
-                    wave = _recording(voice, pitch, microphone, rng)
-                    write_audio(folder / session / f"{speaker}-{session}-{take}.wav", wave, RATE)
+            part = "train" if number < train_speakers else "test"
+            _write_speaker(folder / part / f"voice{number:03d}", np.random.default_rng([seed, number]))
+
+    step = Step(directory, "make-demo", inputs={"settings": [train_speakers, test_speakers, seed]})
+    if not step.skips():
+        step.run(write)
+
+
+def is_synthetic(data: Path) -> bool:
+    return (data.resolve().parent / NOTICE_FILE).is_file()

@@ -6,10 +6,9 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
-from pyspk.data.audio import plain_file
+from pyspk.data.audio import AudioError, open_audio, plain_file
 from pyspk.data.datadir import DataDir
 from pyspk.kaldi.streams import split_offset
 from pyspk.kaldi.tables import split_range
@@ -17,6 +16,7 @@ from pyspk.util.errors import UserError
 from pyspk.util.files import digest, stat_digest
 
 SCRIPT_TABLES = ("wav.scp", "feats.scp", "vad.scp")
+_SAMPLED_RECORDINGS = 5
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _PROGRAM = re.compile(r"(?:^|[|;]|&&)\s*([\w./+-]+)(?=[\s|]|$)")
 _SHELL_WORDS = {"cd", ".", "source", "export", "exec", "exit", "set", "if", "then", "else", "fi", "for", "do", "done"}
@@ -114,10 +114,27 @@ def _full_paths(entry: str) -> list[str]:
     return files_of(entry)
 
 
+def _can_be_read(entry: str) -> bool:
+    try:
+        with open_audio(entry) as recording:
+            return next(recording.blocks, None) is not None
+    except AudioError:
+        return False
+
+
 def has_audio(data: DataDir) -> bool:
-    """Directories with features often arrive with a wav.scp that works only where they came from."""
-    for entry in islice(data.tables.get("wav.scp", {}).values(), 20):
-        name = plain_file(entry)
-        if Path(archive_of(name)).is_file() if name else all(map(_is_installed, _programs(entry))):
-            return True
-    return False
+    """Whether most of a sample of wav.scp decodes. It often works only on the machine that made the features."""
+    entries = list(data.tables.get("wav.scp", {}).values())
+    try:
+        check_programs(data, Path())
+    except UserError:
+        return False
+    sample = entries[:: max(len(entries) // _SAMPLED_RECORDINGS, 1)]
+    return 2 * sum(map(_can_be_read, sample)) > len(sample)
+
+
+def files_behind(data: DataDir) -> Iterator[Path]:
+    """The tables of `data`, and the files that they point to."""
+    yield from (data.path / name for name in data.tables)
+    for table in (data[name] for name in SCRIPT_TABLES if name in data):
+        yield from map(Path, {file for entry in table.values() for file in _full_paths(entry)})

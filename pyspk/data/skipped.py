@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pyspk.jobs.outputs import Outputs
 from pyspk.kaldi.text_tables import Table, write_table
 from pyspk.util.errors import UserError
 
@@ -44,10 +45,10 @@ class Skipped:
         if path is None:
             for key, reason in sorted(self.reasons.items()):
                 log.warning("Skipped %s: %s", key, reason)
-        elif self.reasons:
-            write_table(path, self.reasons)
-        else:
-            path.unlink(missing_ok=True)
+        elif self.reasons or path.exists():
+            with Outputs(path.parent, path.name).writing() as folder:
+                if self.reasons:
+                    write_table(folder / path.name, self.reasons)
         listed = f" They are listed in {path}." if path else ""
         if self.lost > MAX_LOST_SHARE * total:
             key, reason = next(item for item in sorted(self.reasons.items()) if item[1].startswith("unreadable"))

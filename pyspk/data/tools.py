@@ -1,7 +1,6 @@
 """Fixing, combining, copying, subsetting and splitting data directories."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import numpy as np
 
 from pyspk.data.datadir import RECORDING_TABLES, SPEAKER_TABLES, TABLES, UTTERANCE_TABLES, DataDir
 from pyspk.data.validation import check_agreement, speaker_order_problem
+from pyspk.jobs.outputs import Outputs
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic_dir, move_aside
 from pyspk.util.text import numbered_lines
 
 log = logging.getLogger(__name__)
@@ -23,18 +22,8 @@ def read_checked(path: Path) -> DataDir:
     return data
 
 
-def write_new(data: DataDir, target: Path, sources: Sequence[Path]) -> None:
-    if any(target.resolve() == source.resolve() for source in sources):
-        raise UserError(f"{target} is also an input. Choose another output directory.")
-    if not data.utterances():
-        raise UserError(f"no utterance is left for {target}.")
-    data.write(target)
-    log.info("Wrote %d utterances to %s", len(data.utterances()), target)
-
-
-def fix_data_dir(path: Path) -> None:
-    """Keep the utterances that every table has, and write the tables as Kaldi wants them. Originals go to .backup."""
-    data = DataDir.read(path, drop_repeats=True)
+def _complete_utterances(data: DataDir) -> set[str]:
+    """Those that every table has."""
     kept = set(data["utt2spk"])
     for name in sorted(data.tables, key=lambda name: name not in UTTERANCE_TABLES):
         if name in SPEAKER_TABLES:
@@ -44,15 +33,17 @@ def fix_data_dir(path: Path) -> None:
         else:
             kept &= data[name].keys()
         if not kept:
-            raise UserError(f"{path}: {name} shares no utterance with the other tables. Nothing was changed.")
-    move_aside(path / ".backup")
-    with atomic_dir(path / ".backup", "utt2spk") as backup:
-        for name in (*TABLES, "spk2utt"):
-            if (path / name).is_file():
-                shutil.copyfile(path / name, backup / name)
-    fixed = data.subset(kept)
-    fixed.write(path)
-    log.info("Kept %d of %d utterances; the old files are in %s", len(kept), len(data["utt2spk"]), path / ".backup")
+            raise UserError(f"{data.path}: {name} shares no utterance with the other tables. Nothing was changed.")
+    return kept
+
+
+def fix_data_dir(path: Path) -> None:
+    """Keep the utterances that every table has, and write the tables as Kaldi wants them. Originals go to .backup."""
+    with Outputs(path, "fix-data-dir", keep_earlier=True, aside="backup").writing() as folder:
+        data = DataDir.read(path, drop_repeats=True)
+        fixed = data.subset(_complete_utterances(data))
+        fixed.write(folder)
+    log.info("Kept %d of %d utterances", len(fixed["utt2spk"]), len(data["utt2spk"]))
     if problem := speaker_order_problem(fixed):
         log.warning(problem)
 
@@ -148,6 +139,7 @@ def split_data_dir(path: Path, count: int, per_utterance: bool = False) -> None:
     if count > len(groups):
         unit = "utterances" if per_utterance else "speakers (--per-utt splits speakers up)"
         raise UserError(f"{path} cannot be split in {count}: it has {len(groups)} {unit}.")
-    with atomic_dir(path / f"split{count}{'utt' if per_utterance else ''}", "1") as target:
+    name = f"split{count}utt" if per_utterance else f"split{count}"
+    with Outputs(path / name, "split-data").writing() as target:
         for number, utterances in enumerate(balanced_parts(groups, count), 1):
             data.subset(utterances).write(target / str(number))

@@ -19,7 +19,7 @@ from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, stat_digest, write_json, write_lines
 
 log = logging.getLogger(__name__)
-_NOTE_NAME = "pyspk.json"
+NOTE_NAME = "pyspk.json"
 _DIAGNOSTIC_CHUNKS = 256
 Example = tuple[int, int, int]  # Row, first frame, frames.
 
@@ -27,6 +27,12 @@ Example = tuple[int, int, int]  # Row, first frame, frames.
 def archives(directory: Path, prefix: str = "egs") -> list[Path]:
     numbered = {int(m[1]): p for p in directory.iterdir() if (m := re.fullmatch(rf"{prefix}\.(\d+)\.ark", p.name))}
     return [numbered[number] for number in sorted(numbered)]
+
+
+def noted_frontend(directory: Path) -> Frontend:
+    """Egs without pyspk's note come from Kaldi's recipe."""
+    note = directory / NOTE_NAME
+    return Frontend.from_json(read_json(note)["frontend"]) if note.is_file() else KALDI_RECIPE
 
 
 class ArkEgs(Egs):
@@ -40,9 +46,9 @@ class ArkEgs(Egs):
         self._archive, self._offset, self._size, labels, lengths, dims = np.concatenate(columns).T
         if not keys or dims.min() != dims.max():
             raise UserError(f"{paths[0].parent}: the archives are empty, or differ in their feature dimension.")
-        note = read_json(path) if (path := paths[0].with_name(_NOTE_NAME)).is_file() else {}
+        note = read_json(path) if (path := paths[0].with_name(NOTE_NAME)).is_file() else {}
         self.index = Index.of_chunks(keys, labels, lengths, note.get("speakers"), note.get("recordings"))
-        self.frontend = Frontend.from_json(note["frontend"]) if note else KALDI_RECIPE
+        self.frontend = noted_frontend(paths[0].parent)
         self.dim, self.identity = int(dims[0]), stat_digest(path.resolve() for path in paths)
 
     def read_row(self, row: int, start: int, frames: int) -> Array:
@@ -108,7 +114,7 @@ def write_ark_dir(egs: Egs, directory: Path, final_dir: Path, config: EgsConfig)
         write_lines(directory / "info" / name, [str(value)])
     rows = zip(index.utterance.tolist(), index.recording.tolist(), strict=True) if index.utterances else ()
     note = {"speakers": index.speakers, "recordings": {index.utterances[own]: recording for own, recording in rows}}
-    write_json(directory / _NOTE_NAME, note | {"frontend": egs.frontend.as_json()})
+    write_json(directory / NOTE_NAME, note | {"frontend": egs.frontend.as_json()})
     log.info("Wrote %d chunks in %d archives", counts.sum(), number)
 
 

@@ -1,17 +1,11 @@
-"""Opening an egs directory of any kind, and converting between kinds."""
+"""Opening an egs directory of any kind."""
 
-import logging
 from pathlib import Path
 
 from pyspk.egs import ark, audio, hdf5
-from pyspk.egs.config import EgsConfig
-from pyspk.egs.store import Egs, with_enough_rows
+from pyspk.egs.store import Egs
+from pyspk.features.frontend import Frontend
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic_dir
-
-log = logging.getLogger(__name__)
-# Only directories that pyspk wrote have this file, so only those are ever replaced.
-OUTPUT_MARKER = ".pyspk-egs"
 
 
 def open_egs(directory: Path) -> Egs:
@@ -32,19 +26,15 @@ def open_diagnostic_egs(directory: Path) -> Egs | None:
     return ark.ArkEgs(paths) if paths else None
 
 
-def convert_egs(source: Path, target: Path, config: EgsConfig, min_chunks: int = 1) -> None:
-    if target.resolve() in (source.resolve(), *source.resolve().parents):
-        raise UserError(f"{target} holds the input. Choose another output directory.")
-    whole = open_egs(source)
-    egs = with_enough_rows(whole, min_chunks)
-    if not len(egs.index):
-        raise UserError(f"no speaker in {source} has {min_chunks} chunks.")
-    log.info("Keeping %d of %d speakers", len(egs.index.speakers), len(whole.index.speakers))
-    with atomic_dir(target, OUTPUT_MARKER) as directory:
-        (directory / OUTPUT_MARKER).touch()
-        if config.format == "ark":
-            ark.write_ark_dir(egs, directory, target, config)
-        else:
-            rows = (egs.read_row(row, 0, frames) for row, frames in enumerate(egs.index.length.tolist()))
-            dtype = "int16" if egs.is_waveform else config.dtype
-            hdf5.write_hdf5(directory, rows, lambda: egs.index, egs.dim, dtype, egs.frontend, egs.holds_utterances)
+def egs_files(directory: Path) -> list[Path]:
+    """The files that `open_egs` would read."""
+    if not directory.is_dir():
+        return []
+    notes = [path for name in (audio.NOTE_NAME, ark.NOTE_NAME) if (path := directory / name).is_file()]
+    archives = [*ark.archives(directory), *ark.archives(directory, "valid_egs")]
+    return [*notes, *archives, *sorted(directory.glob("[!.]*.hdf5"))]
+
+
+def egs_frontend(directory: Path) -> Frontend:
+    """The front end of the egs, without the scan that opening ark egs takes."""
+    return ark.noted_frontend(directory) if ark.archives(directory) else open_egs(directory).frontend

@@ -15,14 +15,13 @@ from pyspk.data.skipped import Skipped
 from pyspk.data.utterances import utterance_audio
 from pyspk.egs import ark, audio, hdf5
 from pyspk.egs.config import EgsConfig
-from pyspk.egs.opening import OUTPUT_MARKER
 from pyspk.egs.store import Index
 from pyspk.features.frontend import Frontend
-from pyspk.features.inputs import choose_source, network_inputs
+from pyspk.features.inputs import network_inputs
 from pyspk.features.stored import feature_dim
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic_dir, digest
+from pyspk.util.files import digest
 
 log = logging.getLogger(__name__)
 
@@ -81,26 +80,23 @@ def _with_enough_utterances(data: DataDir, minimum: int) -> DataDir:
     return data.subset([key for key, speaker in data["utt2spk"].items() if counts[speaker] >= minimum]) if few else data
 
 
-def pack_egs(data: DataDir, frontend: Frontend, config: EgsConfig, target: Path) -> None:
+def pack_egs(data: DataDir, frontend: Frontend, config: EgsConfig, folder: Path, target: Path) -> None:
+    """Write egs into the new `folder`, from which they will move to `target`. `data` comes from `choose_source`."""
     data = _with_enough_utterances(data, config.min_utterances)
     packer = _Packer(data, frontend, config)
-    with atomic_dir(target, OUTPUT_MARKER) as directory:
-        (directory / OUTPUT_MARKER).touch()
-        if config.source == "features":
-            dim = feature_dim(data) if "feats.scp" in data else frontend.audio_options().dim
-            packer.data = choose_source(data, frontend, dim, "--prepared-feats true")
-            hdf5.write_hdf5(directory, packer.feature_rows(dim), packer.index, dim, config.dtype, frontend)
-        elif config.source == "waveform":
-            shift = frontend.audio_options().shift_samples
-            hdf5.write_hdf5(directory, packer.waveform_rows(), packer.index, shift, "int16", frontend)
-        else:
-            for _ in packer.waveform_rows():
-                pass
-            identity = digest(data_digest(data), packer.index().length.tolist(), frontend.as_json())
-            audio.write_audio_egs(directory, data, packer.lengths, frontend, identity)
-        packer.skipped.report(target.resolve().with_name(f"{target.resolve().name}.skipped"), len(data["utt2spk"]))
-        if config.format == "ark":
-            packed = hdf5.Hdf5Egs(directory / hdf5.FILE_NAME)
-            ark.write_ark_dir(packed, directory, target, config)
-            (directory / hdf5.FILE_NAME).unlink()
+    if config.source == "features":
+        dim = feature_dim(data) if "feats.scp" in data else frontend.audio_options().dim
+        hdf5.write_hdf5(folder, packer.feature_rows(dim), packer.index, dim, config.dtype, frontend)
+    elif config.source == "waveform":
+        shift = frontend.audio_options().shift_samples
+        hdf5.write_hdf5(folder, packer.waveform_rows(), packer.index, shift, "int16", frontend)
+    else:
+        for _ in packer.waveform_rows():
+            pass
+        identity = digest(data_digest(data), packer.index().length.tolist(), frontend.as_json())
+        audio.write_audio_egs(folder, data, packer.lengths, frontend, identity)
+    packer.skipped.report(Path(f"{target.resolve()}.skipped"), len(data["utt2spk"]))
+    if config.format == "ark":
+        ark.write_ark_dir(hdf5.Hdf5Egs(folder / hdf5.FILE_NAME), folder, target, config)
+        (folder / hdf5.FILE_NAME).unlink()
     log.info("Packed %d utterances, %d frames, into %s", len(packer.lengths), sum(packer.lengths.values()), target)

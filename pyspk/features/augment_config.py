@@ -1,18 +1,33 @@
 """Settings of waveform augmentation."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, TypeAdapter, model_validator
 
-from pyspk.util.settings import Settings
+from pyspk.util.settings import Settings, Unread
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Range = tuple[float, float]
+_KEYS_OF_EFFECTS = {
+    "reverb": ["rt60"],
+    "additive": ["noise_snr", "music_snr", "babble_snr"],
+    "smoothing": ["smoothing_width"],
+    "coloured_noise": ["coloured_noise_level"],
+    "gain": ["gain_db"],
+}
+
+
+def _as_json(settings: Settings, name: str) -> Any:
+    kind: Any = type(settings).model_fields[name].annotation
+    return TypeAdapter(kind).dump_python(getattr(settings, name), mode="json")
 
 
 class AugmentConfig(Settings):
     """Each effect is drawn independently, with the probability that bears its name."""
+
+    record_keys: ClassVar[Collection[str]] = ("speeds", "rir_dir", "noise_dir", "smoothing", "peak_normalise", "gain")
 
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
     copies: NonNegativeInt = 0
@@ -43,6 +58,17 @@ class AugmentConfig(Settings):
             if getattr(self, folder) and not getattr(self, effect):
                 raise ValueError(f"{folder} would go unused: set {effect} above 0")
         return self
+
+    def unread(self) -> Iterator[Unread]:
+        for effect, keys in _KEYS_OF_EFFECTS.items():
+            if not getattr(self, effect):
+                yield Unread(keys, f"{effect} is 0", [effect])
+        if self.rir_dir:
+            yield Unread(["rt60"], "it is for simulated rooms, and there is a rir_dir", ["rir_dir"])
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Every key, as an interrupted training has stored it."""
+        return {name: _as_json(self, name) for name in type(self).model_fields}
 
     @property
     def corrupts(self) -> bool:

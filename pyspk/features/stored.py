@@ -9,11 +9,11 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import archive_of
 from pyspk.features.frontend import Frontend, energy_vad
-from pyspk.features.options import FbankOptions, FeatureOptions, VadOptions, features_from_json, vad_from_json
+from pyspk.features.options import FeatureOptions, SpeechDetector, features_from_json, vad_from_json
 from pyspk.kaldi.tables import read_array
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import read_json, stat_digest, write_json
+from pyspk.util.files import read_json, sample_digest, stat_digest, write_json
 
 # Raw log energy on the int16 scale averages 10 to 20; after CMN it averages about 0.
 _LOWEST_RAW_ENERGY = 5.0
@@ -25,7 +25,14 @@ def _note_path(archive: str | Path) -> Path:
 
 def note_settings(archive: Path, settings: dict[str, Any] | None) -> None:
     """Record how an archive was made. Being beside it, the note survives any subset or copy of a data directory."""
-    write_json(_note_path(archive), {"archive": stat_digest([archive.resolve()]), "settings": settings})
+    write_json(_note_path(archive), {"content": sample_digest(archive), "settings": settings})
+
+
+def _describes(note: dict[str, Any], archive: Path) -> bool:
+    """False once another program has rewritten the archive. Notes of format 1 go by its modification time."""
+    if "content" in note:
+        return archive.is_file() and note["content"] == sample_digest(archive)
+    return bool(note["archive"] == stat_digest([archive.resolve()]))
 
 
 def _noted_settings(data: DataDir, table: str) -> dict[str, Any] | None:
@@ -34,7 +41,7 @@ def _noted_settings(data: DataDir, table: str) -> dict[str, Any] | None:
         if archive.endswith("|") or not _note_path(archive).is_file():
             return None
         note = read_json(_note_path(archive))
-        if note["archive"] != stat_digest([Path(archive).resolve()]):  # Another program has rewritten it.
+        if not _describes(note, Path(archive)):
             return None
         found.append(note["settings"])
         if note["settings"] != found[0]:
@@ -47,7 +54,7 @@ def feature_settings(data: DataDir) -> FeatureOptions | None:
     return features_from_json(_noted_settings(data, "feats.scp"))
 
 
-def vad_settings(data: DataDir) -> VadOptions | None:
+def vad_settings(data: DataDir) -> SpeechDetector | None:
     return vad_from_json(_noted_settings(data, "vad.scp")) if "vad.scp" in data else None
 
 
@@ -67,15 +74,11 @@ def feature_dim(data: DataDir) -> int:
     raise UserError(f"{data.path / 'feats.scp'} holds no frames.")
 
 
-def starts_with_energy(settings: FeatureOptions) -> bool:
-    return not settings.htk_compat and (settings.use_energy or not isinstance(settings, FbankOptions))
-
-
 def check_has_raw_energy(data: DataDir, remedy: str) -> None:
     """Refuse to run VAD on a first column that is not raw log energy."""
     settings = feature_settings(data)
     if settings is not None:
-        if not starts_with_energy(settings):
+        if not settings.starts_with_energy:
             raise UserError(
                 f"{data.path / 'feats.scp'}: the first column is not energy, so VAD cannot use it. "
                 "Make vad.scp together with the features, by passing --vad-config to that step."

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pyspk.inference.systems import build_system
+from pyspk.jobs.outputs import Outputs
 from pyspk.scoring.calibration import Calibration, Qualities
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.trials import Trials, match_ids
@@ -46,5 +47,6 @@ def calibrate(
     choice = SystemChoice.read(model)
     scores = build_system(choice, model).score_trials(trials, enroll, test, num_utts)
     calibration = Calibration.fit(scores, trials.labels(), qualities)
-    dataclasses.replace(choice, calibration=calibration).write(model)
+    with Outputs(model, "calibrate", keep_earlier=True).writing() as folder:
+        dataclasses.replace(choice, calibration=calibration).write(folder)
     return calibration.apply(scores, qualities)

@@ -1,17 +1,17 @@
 """A directory of enrolled speakers."""
 
-import os
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
+from pyspk.jobs.outputs import ENROLMENTS_FILE
 from pyspk.kaldi.tables import write_arrays
 from pyspk.kaldi.text_tables import write_table
 from pyspk.scoring.vectors import Vectors, checked_vectors
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import check_format_version, lock, read_json, write_json
+from pyspk.util.files import check_format_version, locked, read_json, write_json
 
 FORMAT_VERSION = 1
 UNKNOWN = "unknown"
@@ -25,7 +25,7 @@ class Enrolments:
 
     def __init__(self, directory: Path, model_identity: str) -> None:
         self._directory, self._identity = directory, model_identity
-        self._note, self._archive = directory / "enrolments.json", directory / "xvector.ark"
+        self._note, self._archive = directory / ENROLMENTS_FILE, directory / "xvector.ark"
 
     def _records(self) -> dict[str, Array]:
         if not self._note.is_file():
@@ -54,8 +54,7 @@ class Enrolments:
         """A recording that the speaker already has is not counted again."""
         if name.split() != [name] or not name.isprintable() or name == UNKNOWN:
             raise UserError(f"'{name}' cannot name a speaker: names hold no spaces, and '{UNKNOWN}' is an answer.")
-        held = lock(self._directory / ".lock")
-        try:
+        with locked(self._directory / ".lock"):
             records = self._records()
             own = [vector for key, vector in records.items() if key.rsplit("-", 2)[0] == name]
             for vector, count in zip(embeddings, frames, strict=True):
@@ -68,5 +67,3 @@ class Enrolments:
             write_arrays(self._directory / "spk_xvector.ark", means)
             write_table(self._directory / "num_utts.ark", counts)
             return len(own)
-        finally:
-            os.close(held)

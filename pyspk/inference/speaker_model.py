@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pyspk.data.audio import INT16_SCALE, AudioLoader
+from pyspk.data.audio import AudioLoader
+from pyspk.data.samples import on_int16_scale
 from pyspk.inference.enrolments import Enrolments
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.systems import build_system
@@ -22,9 +23,6 @@ from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
 Audio = str | os.PathLike[str] | Array
-# Float audio may overshoot 1 a little; far beyond that, it is on another scale.
-_MAX_FLOAT_PEAK = 16
-_MAX_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,6 @@ class Identification:
     speaker: str | None
     candidates: list[tuple[str, float]]
     threshold: float
-
-
-def _samples(array: Array) -> Array:
-    """(samples,) or (samples, channels), as floats in ±1 or int16 -> (samples, channels) on the int16 scale."""
-    array = np.asarray(array)
-    if array.ndim == 2 and array.shape[0] <= _MAX_CHANNELS < array.shape[1]:
-        array = array.T
-    if array.ndim not in (1, 2) or not array.size or (array.ndim == 2 and array.shape[1] > _MAX_CHANNELS):
-        raise UserError(f"audio has the shape (samples,) or (samples, channels), not {array.shape}.")
-    if array.dtype == np.int16:
-        return array.reshape(len(array), -1).astype(np.float32)
-    if array.dtype.kind != "f" or not np.abs(array).max() <= _MAX_FLOAT_PEAK:
-        raise UserError("audio must be int16, or finite floats between -1 and 1. Divide by its full scale.")
-    return array.reshape(len(array), -1).astype(np.float32) * np.float32(INT16_SCALE)
 
 
 def _threshold(p_target: float) -> float:
@@ -89,7 +73,7 @@ class SpeakerModel:
         if isinstance(audio, str | os.PathLike):
             features, name = self._frontend.from_audio(loader.stream(Path(audio))), str(audio)
         else:
-            samples, rate = _samples(audio), sample_rate or self.sample_rate
+            samples, rate = on_int16_scale(audio), sample_rate or self.sample_rate
             loader.note_conversions(rate, samples.shape[1])
             features = self._frontend.from_audio([loader.resample(loader.pick_channel(samples), rate)])
         for note in loader.notes:

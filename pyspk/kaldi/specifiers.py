@@ -20,9 +20,12 @@ class ReadSpecifier:
 
 @dataclass(frozen=True)
 class WriteSpecifier:
+    """`final_archive` is the name that the script file gives an archive that is going to be moved."""
+
     archive: str | Path
     script: str | Path | None = None
     text: bool = False
+    final_archive: Path | None = None
 
 
 def _split(specifier: str | Path, known: set[str]) -> tuple[list[str], str] | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from pyspk.util.errors import UserError
-from pyspk.util.files import atomic
+from pyspk.util.files import open_replacement
 
 _OFFSET = re.compile(r"(.+):(\d{1,18})")
 
@@ -80,8 +80,12 @@ def open_output(name: str | Path) -> Iterator[IO[bytes]]:
         with _pipe(name[1:], reading=False) as stream:
             yield stream
     else:
-        with atomic(Path(name)) as temporary, temporary.open("wb") as file:
-            yield file
+        with open_replacement(Path(name)) as file:
+            if str(name).endswith(".gz"):
+                with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as compressed:
+                    yield cast(IO[bytes], compressed)
+            else:
+                yield file
 
 
 @contextmanager

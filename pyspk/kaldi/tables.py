@@ -1,6 +1,7 @@
 """Tables of vectors and matrices, behind rspecifiers and wspecifiers."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ import numpy as np
 
 from pyspk.kaldi.reader import Reader
 from pyspk.kaldi.specifiers import WriteSpecifier, parse_rspecifier, parse_wspecifier
-from pyspk.kaldi.streams import as_file, open_input, open_output
+from pyspk.kaldi.streams import as_file, open_input, open_output, split_offset
 from pyspk.kaldi.text_tables import Table, read_table
 from pyspk.kaldi.writer import BINARY_MARK, encode, encode_compressed, encode_text
 from pyspk.util.arrays import Array
@@ -93,7 +94,7 @@ class TableWriter:
 
     def __init__(self, stream: IO[bytes], specifier: WriteSpecifier, compress: bool) -> None:
         self._stream, self._text, self._compress = stream, specifier.text, compress
-        self._name = Path(specifier.archive).absolute()
+        self._name = Path(specifier.final_archive or specifier.archive).absolute()
         self._position = 0
         self.entries: Table = {}
 
@@ -118,18 +119,40 @@ def open_table(target: str | Path | WriteSpecifier, compress: bool = False) -> I
     specifier = target if isinstance(target, WriteSpecifier) else parse_wspecifier(target)
     with ExitStack() as stack:
         script = stack.enter_context(open_output(specifier.script)) if specifier.script else None
-        writer = TableWriter(stack.enter_context(open_output(specifier.archive)), specifier, compress)
+        archive = stack.enter_context(open_output(specifier.archive))
+        writer = TableWriter(archive, specifier, compress)
         yield writer
+        archive.flush()  # A full disk must show before the old script file goes.
         if script and specifier.script:
             script.writelines(f"{key} {entry}\n".encode() for key, entry in writer.entries.items())
             script.flush()
-            if Path(specifier.script).is_file():
+            if Path(specifier.script).is_file() and not Path(specifier.script).is_symlink():
                 Path(specifier.script).unlink()  # Its offsets must never meet the new archive.
 
 
-def ark_and_scp(stem: Path) -> WriteSpecifier:
-    """`STEM.ark` with `STEM.scp`, whatever characters the path holds."""
-    return WriteSpecifier(stem.with_name(stem.name + ".ark"), stem.with_name(stem.name + ".scp"))
+def ark_and_scp(stem: Path, final_folder: Path | None = None) -> WriteSpecifier:
+    """`STEM.ark` with `STEM.scp`, whatever characters the path holds. They may be bound for another folder."""
+    archive = Path(f"{stem}.ark")
+    return WriteSpecifier(archive, Path(f"{stem}.scp"), final_archive=final_folder and final_folder / archive.name)
+
+
+def files_read(rspecifier: str | Path) -> set[Path]:
+    """The files behind an rspecifier: the archive, or the script file and its archives."""
+    specifier = parse_rspecifier(rspecifier)
+    path = Path(specifier.name)
+    if not os.path.isfile(path):  # noqa: PTH113 (false, too, for a command that is too long for a name)
+        return set()
+    if not specifier.is_script:
+        return {path}
+    with as_file(path) as script:
+        archives = {split_offset(split_range(entry)[0])[0] for entry in read_table(script).values()}
+    return {path, *(Path(name) for name in archives if not name.endswith("|"))}
+
+
+def files_written(wspecifier: str | Path) -> list[Path]:
+    specifier = parse_wspecifier(wspecifier)
+    names = filter(None, [specifier.archive, specifier.script])
+    return [Path(name) for name in names if name != "-" and not str(name).startswith("|")]
 
 
 def write_arrays(

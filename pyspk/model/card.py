@@ -1,12 +1,13 @@
 """The files of a model directory other than its weights. This module does not import torch."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pyspk.features.frontend import KALDI_RECIPE, PREPARED, Frontend
-from pyspk.features.options import FeatureOptions, VadOptions
+from pyspk.features.frontend import Frontend
+from pyspk.jobs.outputs import Outputs, check_outputs
 from pyspk.nn.config import NetworkConfig
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE
@@ -18,8 +19,8 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 CLASSIFIER_FILE = "classifier.safetensors"
 TRAINING_FILE = "training.json"
-TRUST_VARIABLE = "PYSPK_TRUST"
-MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, CLASSIFIER_FILE, SYSTEM_FILE, COHORT_FILE, TRAINING_FILE, *BACKEND_FILES)
+SCORING_FILES = (*BACKEND_FILES, COHORT_FILE, SYSTEM_FILE)
+MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, CLASSIFIER_FILE, TRAINING_FILE, "source.json", *SCORING_FILES)
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,11 @@ def model_identity(directory: Path) -> str:
     return digest(layer_identity(directory), ModelCard.read(directory).frontend.as_json())
 
 
-def describe_features(
-    directory: Path, features: FeatureOptions, vad: VadOptions | None, cmn_window: int | None
-) -> Frontend:
-    """Record the settings that a model was trained on without knowing them.
+def model_files(directory: Path) -> list[Path]:
+    return [directory / name for name in MODEL_FILES if (directory / name).is_file()]
 
-    Prepared features had VAD and CMN applied beforehand: unless they are given, those of Kaldi's recipe.
-    """
-    card = ModelCard.read(directory)
-    if features.dim != card.feature_dim:
-        raise UserError(f"these settings give {features.dim} dimensions, but {directory} takes {card.feature_dim}.")
-    known = KALDI_RECIPE if card.frontend == PREPARED else card.frontend
-    frontend = Frontend(
-        features, vad or known.vad, known.cmn_window if cmn_window is None else cmn_window, known.channel
-    )
-    dataclasses.replace(card, frontend=frontend).write(directory)
-    return frontend
+
+def model_outputs(directory: Path, reads: Collection[Path] = ()) -> Outputs:
+    """For writing a whole model. One that is there already goes to `DIRECTORY.old-N`."""
+    check_outputs([directory], reads)
+    return Outputs(directory, "model", reads, outdates=MODEL_FILES, keep_earlier=True, aside="beside")

@@ -1,1 +1,1 @@
-"""What ties the stages together: config, staleness, jobs, system choice and the report."""
+"""What a recipe script needs beyond the steps: its options, which the work directory remembers, and `pyspk init`."""

@@ -1,19 +1,24 @@
 """A back end in Kaldi's files: mean.vec, transform.mat and plda."""
 
-from collections.abc import Callable, Iterable
+import dataclasses
+import logging
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from pyspk.jobs.outputs import Outputs
 from pyspk.kaldi.plda import Plda, read_plda, write_plda
 from pyspk.kaldi.tables import read_array, write_array
+from pyspk.scoring.choice import SYSTEM_FILE, SystemChoice
 from pyspk.scoring.estimation import estimate_lda, estimate_plda
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
+log = logging.getLogger(__name__)
 BACKEND_FILES = ("mean.vec", "transform.mat", "plda")
 
 
@@ -36,9 +41,18 @@ class Backend:
                 raise UserError(f"{path} must hold a {'vector' if ndim == 1 else 'matrix'} of finite numbers.")
         return cls(arrays[0], arrays[1], read_plda(plda) if plda else None)
 
-    def write(self, directory: Path, text: bool = False) -> None:
-        for name in BACKEND_FILES:  # A crash must not leave old and new parts side by side.
-            (directory / name).unlink(missing_ok=True)
+    def write(self, directory: Path, text: bool = False, reads: Collection[Path] = ()) -> None:
+        """Replace the back end in `directory`. A calibration there was for the old back end, so it goes too."""
+        with Outputs(directory, "backend", reads, outdates=BACKEND_FILES).writing() as folder:
+            self.write_files(folder, text)
+            choice = SystemChoice.read(directory)
+            if (directory / SYSTEM_FILE).is_file():
+                dataclasses.replace(choice, calibration=None).write(folder)
+        if choice.calibration:
+            log.warning("The calibration of %s was for its old back end. Run pyspk calibrate.", directory)
+
+    def write_files(self, directory: Path, text: bool = False) -> None:
+        """Into a new folder."""
         if self.mean is not None:
             write_array(directory / "mean.vec", self.mean.astype(np.float32), text=True)
         if self.transform is not None:

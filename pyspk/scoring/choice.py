@@ -7,8 +7,9 @@ from typing import Self
 
 from pyspk.scoring.calibration import Calibration
 from pyspk.util.errors import UserError
-from pyspk.util.files import read_json, write_json
+from pyspk.util.files import check_format_version, read_json, write_json
 
+FORMAT_VERSION = 2
 SYSTEM_FILE = "system.json"
 COHORT_FILE = "cohort.mat"
 
@@ -38,9 +39,11 @@ class SystemChoice:
             return cls("plda" if (directory / "plda").is_file() else "cosine")
         stored = read_json(path)
         try:
-            return cls(**stored | {"calibration": stored["calibration"] and Calibration(**stored["calibration"])})
-        except (KeyError, TypeError) as error:
+            check_format_version(path, stored.get("format_version", 1), FORMAT_VERSION)
+            calibration = Calibration(**stored["calibration"]) if stored["calibration"] else None
+            return cls(stored["backend"], stored["norm"], stored["top"], calibration)
+        except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 
     def write(self, directory: Path) -> None:
-        write_json(directory / SYSTEM_FILE, dataclasses.asdict(self))
+        write_json(directory / SYSTEM_FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})

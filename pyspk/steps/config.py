@@ -1,9 +1,8 @@
 """The recipe's YAML config."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -12,19 +11,30 @@ from pyspk.config.loading import merged_values, read_config_values
 from pyspk.egs.config import EgsConfig
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.config import FeaturesConfig
-from pyspk.features.frontend import PREPARED, Frontend
-from pyspk.features.options import FeatureOptions
 from pyspk.scoring.system import BACKENDS, NORMS
-from pyspk.training.config import HEADS, MetaConfig, RuntimeConfig, TrainConfig
+from pyspk.training.config import (
+    HEADS,
+    FinetuneChanges,
+    MetaConfig,
+    ProtonetConfig,
+    RelationConfig,
+    RuntimeConfig,
+    TrainConfig,
+)
 from pyspk.util.errors import nearest
 from pyspk.util.files import write_lines
-from pyspk.util.settings import Settings
+from pyspk.util.registry import is_import_path
+from pyspk.util.settings import Settings, Unread
 
 SYSTEM_NAMES = [backend + norm for backend in BACKENDS for norm in ("", *(f"_{norm}" for norm in NORMS))]
 
 
 class DataConfig(Settings):
+    """`egs_dir` names egs to train on instead of packing any."""
+
     name_pattern: str | None = None
+    egs_dir: Path | None = None
+    test_speakers: int | None = Field(default=None, ge=2)
     channel: NonNegativeInt = 0
     valid_speakers: int | None = Field(default=None, ge=2)
     max_trials: int = Field(default=40_000, ge=10)
@@ -33,6 +43,8 @@ class DataConfig(Settings):
 
 class BackendConfig(Settings):
     """Without `lda_dim`, the transform only whitens the within-speaker covariance and keeps every dimension."""
+
+    record_keys: ClassVar[Collection[str]] = ("lda_dim", "shrinkage", "chunks", "cohort_size", "preferred_model")
 
     lda_dim: PositiveInt | None = 200
     shrinkage: NonNegativeFloat = 0
@@ -43,6 +55,10 @@ class BackendConfig(Settings):
     systems: tuple[str, ...] = Field(default=("cosine", "plda", "relation"), min_length=1)
     preferred_model: Literal["xvector", "protonet", "relation"] = "xvector"
     preferred_system: str = "plda"
+
+    def unread(self) -> Iterator[Unread]:
+        if not self.chunks:
+            yield Unread(["chunk_frames"], "chunks is 0", ["chunks"])
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -62,16 +78,14 @@ class Config(Settings):
     augment: AugmentConfig = Field(default_factory=AugmentConfig)
     egs: EgsConfig = Field(default_factory=EgsConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
-    finetune: dict[str, Any] | None = None
-    protonet: MetaConfig = Field(default_factory=MetaConfig)
-    relation: MetaConfig = Field(default_factory=MetaConfig)
+    finetune: FinetuneChanges = None
+    protonet: ProtonetConfig = Field(default_factory=ProtonetConfig)
+    relation: RelationConfig = Field(default_factory=RelationConfig)
     backend: BackendConfig = Field(default_factory=BackendConfig)
     runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.finetune and {"network", "init"} & self.finetune.keys():
-            raise ValueError("finetune continues the network of train, so it takes neither network nor init")
         self.finetune_phase()
         if self.augment.corrupts and not self.augment.copies and self.egs.source == "features":
             raise ValueError("augment has effects that would go unused: set augment.copies, or egs.source to waveform")
@@ -90,18 +104,19 @@ class Config(Settings):
         return ["xvector", *(name for name in HEADS if self.head(name).enabled)]
 
     @property
-    def needs_audio(self) -> bool:
-        return self.augment.makes_copies or self.egs.source != "features"
+    def augments_features(self) -> bool:
+        """Whether augmented copies are stored as features. Waveform egs are augmented during training."""
+        return self.augment.makes_copies and self.egs.source == "features" and self.data.egs_dir is None
 
-    def frontend(self, stored: FeatureOptions | None, from_feats: bool) -> Frontend:
-        """`stored` are the known settings of a feats.scp, if the features come from one."""
-        features = self.features
-        if features.prepared:
-            return PREPARED
-        frontend = Frontend(stored, features.vad_options(), features.cmn_window, self.data.channel)
-        if not from_feats or (stored is None and features.conf_describes_feats):
-            return dataclasses.replace(frontend, features=features.options())
-        return frontend
+    @property
+    def needs_audio(self) -> bool:
+        return self.augments_features or (self.egs.source != "features" and self.data.egs_dir is None)
+
+    @property
+    def import_paths(self) -> list[str]:
+        """The user's own classes, which a model trained with this config names."""
+        names = [self.features.kind, str(self.features.vad)]
+        return [*self.train.network.import_paths, *filter(is_import_path, names)]
 
     def write(self, path: Path) -> None:
         write_lines(

@@ -1,13 +1,14 @@
 """The processes of one training under torchrun. Alone, each call does the obvious thing."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import torch
 from torch import distributed
+
+from pyspk.jobs.ranks import rank_and_size, under_torchrun
 
 T = TypeVar("T")
 
@@ -29,6 +30,10 @@ class Ranks:
         distributed.all_gather_object(values, value)
         return cast(list[T], values)
 
+    def from_leader(self, decide: Callable[[], T]) -> T:
+        """Call `decide` on the leader alone, and give its answer to every rank."""
+        return cast(T, self.gather(decide() if self.leads else None)[0])
+
     def share_buffers(self, module: torch.nn.Module) -> None:
         """Batch-norm statistics differ between ranks; the leader's are the model's."""
         for buffer in module.buffers() if self.size > 1 else ():
@@ -37,13 +42,12 @@ class Ranks:
 
 @contextmanager
 def joined_ranks(device: torch.device) -> Iterator[Ranks]:
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if not under_torchrun() or rank_and_size()[1] == 1:
         yield Ranks()
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Ranks(distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    yield Ranks(distributed.get_rank(), distributed.get_world_size())
+    # Not after a failure: it would wait for ranks that are waiting for this one. torchrun stops those.
+    distributed.destroy_process_group()

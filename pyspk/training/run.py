@@ -15,20 +15,22 @@ from pyspk.egs.opening import open_diagnostic_egs, open_egs
 from pyspk.egs.store import Egs, without_speakers_of
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.frontend import PREPARED, Frontend
-from pyspk.model.card import CARD_FILE, CLASSIFIER_FILE, TRAINING_FILE, ModelCard, model_identity
+from pyspk.jobs.outputs import Outputs
+from pyspk.model.card import CLASSIFIER_FILE, ModelCard, model_identity
 from pyspk.model.weights import save_model, write_tensors
 from pyspk.nn.devices import choose_device
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.training import starting
 from pyspk.training.config import LoopConfig, MetaConfig, RuntimeConfig, TrainConfig
+from pyspk.training.directory import claim_directory, note_history
 from pyspk.training.feeder import Feeder
 from pyspk.training.loop import Figures, Trainer
-from pyspk.training.objectives import build_objective
+from pyspk.training.objectives import Objective, build_objective
 from pyspk.training.ranks import Ranks, joined_ranks
 from pyspk.training.validation import OpenSetValidator, closed_set_accuracy
 from pyspk.util.errors import UserError
-from pyspk.util.files import digest, move_aside, read_json, write_json
+from pyspk.util.files import digest
 from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
@@ -55,84 +57,82 @@ class Training:
         if config.init is None:
             network = Network(config.network, self.feature_dim)
         else:
-            network = starting.load_initial(config.init, self.feature_dim, config.network.encoder)
+            network = starting.load_initial(config.init, self.feature_dim, ",".join(config.network.import_paths))
         self._train(network, config, config.init, target)
 
     def train_head(self, head: str, config: MetaConfig, init: Path, target: Path, trusted: str = "") -> None:
         torch.manual_seed(config.seed)
         network = starting.meta_network(starting.load_initial(init, self.feature_dim, trusted), head, config)
-        if head == "relation":
-            config = config.model_copy(update={"loss": config.loss.model_copy(update={"name": "relation"})})
         self._train(network, config, init, target)
 
     def _frontend(self, init: Path | None) -> Frontend:
         """The egs' own, with the initial model's feature settings if the egs do not know theirs."""
         frontend = self.egs.frontend
-        initial = ModelCard.read(init).frontend if init else frontend
+        if init is None:
+            return frontend
+        initial = ModelCard.read(init).frontend
         if frontend.features is None:
             return dataclasses.replace(frontend, features=initial.features) if frontend.vad else frontend
-        if initial.features not in (None, frontend.features) or initial.cmn_window != frontend.cmn_window:
-            log.warning("%s was trained with other feature or CMN settings than these egs have", init)
+        other_features = initial.features not in (None, frontend.features)
+        other_cmn = initial != PREPARED and initial.cmn_window != frontend.cmn_window
+        if other_features or other_cmn:
+            raise UserError(
+                f"{init} was trained with other feature or CMN settings than these egs have. "
+                f"Pack egs for it: steps/get_egs.sh --set train.init={init} DATA EGS."
+            )
         return frontend
 
-    def _claim(self, target: Path, record: Figures, config: LoopConfig) -> bool:
-        """Make `target` this training's directory, keeping what an earlier run of it left. True if that finished."""
-        earlier = read_json(target / TRAINING_FILE) if (target / TRAINING_FILE).is_file() else {}
-        if earlier.get("fingerprint") == record["fingerprint"] and _same_settings(config, earlier["config"], target):
-            return (target / CARD_FILE).is_file()
-        if (target / CARD_FILE).is_file() or (earlier and (target / "checkpoints").exists()):
-            move_aside(target)
-        elif not earlier and target.is_dir() and any(not path.name.startswith(".") for path in target.iterdir()):
-            raise UserError(f"{target} already holds other files. Choose a new or empty directory for the model.")
-        write_json(target / TRAINING_FILE, record)
-        return False
-
-    def _train(self, network: Network, config: LoopConfig, init: Path | None, target: Path) -> None:
-        if init is not None and target.resolve() in (init.resolve(), *init.resolve().parents):
-            raise UserError(f"{target} holds the initial model. Choose another directory for the new one.")
-        egs, ranks, settings = self.egs, self.ranks, config.as_json()
-        feeder = Feeder(egs, self.device, config.augment, self.waveform_augment, self.runtime.resident)
-        objective = build_objective(network, feeder, config)
-        if init is not None and objective.classifier is not None:
-            starting.inherit_classifier(objective.classifier, init, egs.index.speakers)
+    def _record(self, config: LoopConfig, init: Path | None, objective: Objective) -> Figures:
+        """What training.json says before training. Its fingerprint covers all that is not in `config`."""
+        egs, validator = self.egs, self.validator
         fingerprint = digest(
             init and model_identity(init),
-            [egs.identity, egs.frontend.as_json(), self.validator and self.validator.identity, ranks.size],
-            egs.is_waveform and self.waveform_augment.as_json(),
+            [egs.identity, egs.frontend.as_json(), validator and validator.identity, self.ranks.size],
+            egs.is_waveform and self.waveform_augment.fingerprint(),
         )
         versions = {"pyspk": __version__, "torch": torch.__version__, "python": platform.python_version()}
-        hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": ranks.size}
-        record = {"fingerprint": fingerprint, "config": settings, "environment": versions | hardware}
-        if ranks.gather(ranks.leads and self._claim(target, record, config))[0]:
+        hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": self.ranks.size}
+        return {"fingerprint": fingerprint, "config": config.as_json(), "environment": versions | hardware}
+
+    def _validate(self, objective: Objective) -> Figures:
+        figures = self.validator(objective.network, self.ranks) if self.validator else {}
+        accuracy = closed_set_accuracy(objective, self.diagnostic_egs) if self.diagnostic_egs else None
+        return figures if accuracy is None else figures | {"valid_accuracy": accuracy}
+
+    def _save(self, objective: Objective, frontend: Frontend, target: Path) -> None:
+        network = objective.network
+        min_chunk = max(KALDI_MIN_CHUNK, network.context)
+        speakers = self.egs.index.speakers
+        card = ModelCard(network.config, self.feature_dim, frontend, min_chunk, KALDI_MAX_CHUNK, speakers)
+        with Outputs(target, "model").writing() as folder:
+            if objective.classifier is not None:
+                write_tensors(folder / CLASSIFIER_FILE, objective.classifier.state_dict())
+            save_model(folder, card, network.state_dict())
+
+    def _train(self, network: Network, config: LoopConfig, init: Path | None, target: Path) -> None:
+        frontend = self._frontend(init)
+        feeder = Feeder(self.egs, self.device, config.augment, self.waveform_augment, self.runtime.resident)
+        objective = build_objective(network, feeder, config)
+        speakers = self.egs.index.speakers
+        if init is not None and objective.classifier is not None:
+            starting.inherit_classifier(objective.classifier, init, speakers)
+        record = self._record(config, init, objective)
+        finished = self.ranks.from_leader(lambda: claim_directory(target, record, config))
+        if finished:
             log.info("%s is already trained with these settings and data", target)
             return
 
-        def validate() -> Figures:
-            accuracy = closed_set_accuracy(objective, self.diagnostic_egs) if self.diagnostic_egs else None
-            figures = self.validator(network, ranks) if self.validator else {}
-            return figures if accuracy is None else figures | {"valid_accuracy": accuracy}
-
-        trainer = Trainer(objective, validate, target, self.runtime, ranks)
+        trainer = Trainer(objective, lambda: self._validate(objective), target, self.runtime, self.ranks)
+        millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
         log.info(
-            "Training %s (%s, %.2f M parameters) with %s on %d speakers: %d steps on %s in %s",
-            *(target.name, network.config.encoder, sum(p.numel() for p in network.parameters()) / 1e6),
-            *(config.loss.name, len(egs.index.speakers), trainer.steps, self.device, objective.dtype),
+            f"Training {target.name} ({network.config.encoder}, {millions:.2f} M parameters) with {config.loss.name} "
+            f"on {len(speakers)} speakers: {trainer.steps} steps on {self.device} in {objective.dtype}"
         )
         trainer.run()
-        if ranks.leads:
-            write_json(target / TRAINING_FILE, record | {"history": trainer.history})
-            if objective.classifier is not None:
-                write_tensors(target / CLASSIFIER_FILE, objective.classifier.state_dict())
-            chunk_sizes = max(KALDI_MIN_CHUNK, network.context), KALDI_MAX_CHUNK
-            card = ModelCard(network.config, self.feature_dim, self._frontend(init), *chunk_sizes, egs.index.speakers)
-            save_model(target, card, network.state_dict())
-        ranks.gather(None)
-
-
-def _same_settings(config: LoopConfig, stored: Figures, target: Path) -> bool:
-    """Parsing gives a default to any key that is newer than the stored run. `init` is compared by content elsewhere."""
-    earlier = type(config).parse(stored, target / TRAINING_FILE)
-    return earlier.as_json() | {"init": None} == config.as_json() | {"init": None}
+        if self.ranks.leads:
+            note_history(target, trainer.history)
+            self._save(objective, frontend, target)
+        self.ranks.gather(None)
 
 
 def _feature_dim(egs: Egs) -> int:

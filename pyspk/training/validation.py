@@ -11,7 +11,8 @@ from pyspk.data.opening import open_data
 from pyspk.data.skipped import Skipped
 from pyspk.egs.store import Chunks, Egs
 from pyspk.features.frontend import Frontend
-from pyspk.features.inputs import choose_source, network_inputs
+from pyspk.features.inputs import network_inputs
+from pyspk.features.source import choose_source
 from pyspk.nn.embedder import Embedder, pad_by_edges
 from pyspk.nn.network import Network
 from pyspk.nn.relation import RelationScorer

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
+_SAMPLE_BYTES = 1 << 16
 
 
 def remove(path: Path) -> None:
@@ -24,74 +25,70 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name beside `path`, and rename it to `path` if the block succeeds."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        yield path  # A device or FIFO, such as /dev/stdout, must not be replaced.
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        remove(temporary)
+def _own_descriptor(path: Path) -> int | None:
+    """The number of the open file that a name such as /dev/stdout stands for."""
+    descriptors = Path("/proc/self/fd").resolve()
+    while path.is_symlink() and path.exists():
+        if path.parent.resolve() == descriptors:
+            return int(path.name)
+        path = path.parent / path.readlink()
+    return None
 
 
 @contextmanager
-def atomic_dir(path: Path, marker: str) -> Iterator[Path]:
-    """Yield an empty directory that replaces `path` if the block succeeds.
+def open_replacement(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that gets the name `path` only if the block succeeds. Devices and pipes are written to directly."""
+    if (descriptor := _own_descriptor(path)) is not None:
+        # Opening it by name would empty the file that the shell appends to.
+        with os.fdopen(os.dup(descriptor), "wb") as file:
+            yield file
+    elif path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+    else:
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                yield file
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
-    An existing `path` is replaced only if it is empty or holds a file matching `marker`, the sign of an earlier output.
-    """
-    path = path.resolve()
-    if path.exists() and any(path.iterdir()) and not any(path.glob(marker)):
-        raise UserError(f"{path} already holds other files. Choose a new or empty directory.")
-    temporary, replaced = path.with_name(f".{path.name}.new.tmp"), path.with_name(f".{path.name}.old.tmp")
-    remove(temporary)
-    remove(replaced)
-    temporary.mkdir(parents=True)
-    try:
-        yield temporary
-        if path.exists():
-            path.rename(replaced)
-        temporary.rename(path)
-        remove(replaced)
-    finally:
-        remove(temporary)
+
+def unused_name(path: Path) -> Path:
+    """The first of `PATH-1`, `PATH-2` and so on that does not exist."""
+    names = (path.with_name(f"{path.name}-{number}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def move_aside(path: Path) -> None:
     """Rename `path`, if it exists, to the first free `NAME.old-N`."""
     path = path.resolve()
     if path.exists():
-        aside = next(p for n in count(1) if not (p := path.with_name(f"{path.name}.old-{n}")).exists())
+        aside = unused_name(path.with_name(f"{path.name}.old"))
         path.rename(aside)
         log.info("Moved the earlier %s aside, to %s", path.name, aside)
 
 
-def lock(path: Path, busy_message: str | None = None) -> int:
-    """Lock `path` until the returned descriptor is closed everywhere. With `busy_message`, refuse rather than wait."""
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other process holds the lock file `path`, and hold it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy_message else 0))
-    except BlockingIOError:
-        os.close(descriptor)
-        raise UserError(busy_message) from None
-    return descriptor
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as temporary:
-        temporary.write_bytes(content)
+    with open_replacement(path) as file:
+        file.write(content)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with atomic(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        file.writelines(line + "\n" for line in lines)
+    with open_replacement(path) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -127,6 +124,15 @@ def content_digest(*paths: Path) -> str:
         else:
             hashes.append("")
     return digest(hashes)
+
+
+def sample_digest(path: Path) -> str:
+    """A short hash of a large file's size and its two ends. Unlike `stat_digest`, it survives a copy."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_SAMPLE_BYTES)
+        file.seek(max(size - _SAMPLE_BYTES, 0))
+        return digest(size, hashlib.sha256(head + file.read()).hexdigest())
 
 
 def stat_digest(paths: Iterable[str | Path]) -> str:

@@ -107,7 +107,7 @@ def test_conversion_both_ways(kaldi, cli, kaldi_egs):
     original, as_hdf5, as_ark = chunks("egs"), chunks("hdf5"), chunks("ark")
     assert original.keys() == as_hdf5.keys() == as_ark.keys()
     assert all(np.array_equal(as_hdf5[k], v) and relative_error(as_ark[k], v) < 0.01 for k, v in original.items())
-    cli.refuses("convert-egs", "hdf5", "egs", saying="already holds other files")
+    cli.refuses("convert-egs", "hdf5", "egs", saying="pyspk did not write")
 
 
 @pytest.fixture

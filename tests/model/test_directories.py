@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -15,6 +16,7 @@ from pyspk.model.card import ModelCard
 from pyspk.model.weights import save_model
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.network import Network
+from pyspk.scoring.choice import SystemChoice
 from pyspk.training.checkpoints import read_checkpoint
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, SMALL_NETWORKS, relative_error, speech_like, wav, write
@@ -55,10 +57,23 @@ def test_stored_egs_and_checkpoint_resume_to_the_same_model(cli):
     )
 
 
+def test_stored_audio_egs_open():
+    wav("a.wav", speech_like(1))
+    egs = open_egs(STORED / "audio_egs")
+    assert egs.index.speakers == ["a", "b"] and egs.frontend.features.num_ceps == 30
+    assert np.array_equal(egs.read_row(0, 0, 100).ravel(), speech_like(1))
+
+
+@pytest.mark.parametrize("path", [STORED / "model", STORED.parent / "v2"], ids=["v1", "v2"])
+def test_a_stored_scoring_system_opens(path):
+    choice = SystemChoice.read(path)
+    assert (choice.name, choice.top, choice.calibration.weights[:2]) == ("plda_asnorm", 10, [-1, 2])
+
+
 def test_newer_formats_are_refused(cli):
     shutil.copytree(STORED, "s")
-    for path in (Path("s/enrolments/enrolments.json"), Path("s/model/model.json")):
-        write(path, json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    for path in map(Path, ("s/enrolments/enrolments.json", "s/model/system.json", "s/model/model.json")):
+        write(path, json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
         cli.refuses("identify", "s/model", "s/enrolments", wav("a.wav"), saying=[path.name, "Upgrade pyspk"])
     with h5py.File("s/egs/egs.hdf5", "r+") as file:
         file.attrs["format_version"] = 2

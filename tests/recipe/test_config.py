@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from pyspk.features.options import VOXCELEB_VAD
-from pyspk.recipe.experiment import Options
-from pyspk.recipe.selection import HeldOut, choose
 from pyspk.steps.config import load_config
+from pyspk.steps.held_out import HeldOut, choose
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, write
 
@@ -40,12 +39,6 @@ def test_yaml_as_editors_save_it():
 def test_bad_configs(content, words):
     with pytest.raises(UserError, match=words):
         load_config(write("c.yaml", content))
-
-
-def test_remembered_options_lapse_with_what_they_qualify():
-    earlier = Options(config="a", overrides=[{"x": 1}], train_data="t", test_data="u", trials="l", prepared_feats=True)
-    assert earlier.updated(Options(config="a", test_data="u")) == earlier
-    assert earlier.updated(Options(config="b", test_data="v")) == Options("b", [], "t", "v", prepared_feats=True)
 
 
 def test_the_preferred_system_yields_only_to_a_clearly_better_one():

@@ -70,7 +70,7 @@ def test_resuming_is_exact(cli, arguments, monkeypatch, settings):
 def test_a_finished_model_is_kept_or_moved_aside(cli, arguments):
     cli(*arguments("model", steps=3))
     cli(*arguments("model", steps=3))
-    assert "already trained" in cli.log
+    assert "model is up to date" in cli.log
     cli(*arguments("model", steps=4))
     assert moved("model", "model.old-1")
     cli.refuses(*arguments(write("mine/notes", "x").parent), saying="other files")
@@ -193,19 +193,19 @@ def test_one_update_of_each_optimiser(name, expected):
 
 
 def test_two_ranks_agree_with_one_process_and_survive_a_kill(arguments, experiment):
-    def start(model):
+    def start(model, *options):
         command = [
             sys.executable,
             "-m",
             "pyspk",
             *map(str, arguments(model, "train.validations=6", steps=60)),
-            "--ngpu=2",
+            *options,
         ]
         return subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
         )
 
-    whole = start("whole")
+    whole = start("whole", "--ngpu=2")
     log = whole.communicate(timeout=200)[1]
     assert whole.returncode == 0 and "Traceback" not in log and log.count("step 60/60") == 1, log
     assert json.loads(Path("whole/training.json").read_text())["environment"]["ranks"] == 2
@@ -217,11 +217,12 @@ def test_two_ranks_agree_with_one_process_and_survive_a_kill(arguments, experime
         kept["valid_eer"], abs=1e-6
     )
 
-    broken = start("broken")
+    broken = start("broken", "--ngpu=2")
     while not Path("broken/checkpoints/last.pt").exists() and broken.poll() is None:
         time.sleep(0.01)
     workers = subprocess.check_output(["pgrep", "-P", str(broken.pid)]).split()
     os.kill(int(workers[-1]), signal.SIGKILL)
     broken.communicate(timeout=200)
     assert broken.returncode != 0
+    # It resumes without being told the number of processes again.
     assert "Resuming" in start("broken").communicate(timeout=200)[1] and not moved("whole", "broken")

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,14 +8,16 @@ import pytest
 
 from tests.helpers import assert_same_tables, data_dir, speech_like, table, wav, write
 
-# Kaldi's convention: launcher [options] JOB=FIRST:LAST log command.
+# Kaldi's convention: launcher [options] JOB=FIRST:LAST log command. A shell evaluates the last two.
 LAUNCHER = """#!/usr/bin/env bash
 shift 2
 range=${1#JOB=} log=$2
 shift 2
 for job in $(seq "${range%:*}" "${range#*:}"); do
   echo "$job" >>launched
-  if [ -e "break$job" ]; then echo "node lost" >"${log//JOB/$job}"; else "${@//JOB/$job}" >"${log//JOB/$job}" 2>&1; fi
+  command=$*
+  if [ -e "break$job" ]; then command="echo node lost"; fi
+  bash -c "( ${command//JOB/$job} ) >${log//JOB/$job} 2>&1"
 done
 """
 
@@ -36,6 +39,27 @@ def test_a_launcher_runs_the_jobs_and_finished_ones_are_kept(cli, expected):
     Path("break2").unlink()
     cli(*command)
     assert Path("launched").read_text().split() == ["1", "2", "3", "2"]
+    assert_same_tables(table("d/feats.scp"), expected, 0)
+
+
+def test_a_launcher_never_sees_the_users_paths(cli, expected):
+    write("queue.sh", LAUNCHER).chmod(0o755)
+    odd = shutil.move("d", "it's (a) JOB $(touch ran) `touch ran`")
+    cli("make-mfcc", "--nj", 2, "--cmd", "./queue.sh --mem 4G", odd)
+    assert_same_tables(table(Path(odd, "feats.scp")), expected, 0)
+    assert not Path("ran").exists() and len(list(Path(odd, "log").iterdir())) == 2 and not list(Path().glob(".pyspk*"))
+
+
+def test_run_pl_need_not_be_installed(cli, expected):
+    cli("make-mfcc", "--nj", 2, "--cmd", "run.pl --mem 4G", "d")
+    assert_same_tables(table("d/feats.scp"), expected, 0)
+
+
+@pytest.mark.parametrize("names", [("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")])
+def test_a_rank_left_in_the_environment_still_gives_the_result(cli, expected, monkeypatch, names):
+    monkeypatch.setenv(names[0], "1")
+    monkeypatch.setenv(names[1], "4")
+    cli("make-mfcc", "d")
     assert_same_tables(table("d/feats.scp"), expected, 0)
 
 

@@ -1,27 +1,39 @@
-"""Choosing between systems on the validation speakers."""
+"""A model's embeddings of held-out speakers, and choosing between systems on them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from pyspk.kaldi.text_tables import read_table
-from pyspk.recipe.experiment import Experiment
 from pyspk.scoring.bootstrap import bootstrap_eers, trial_speakers
 from pyspk.scoring.metrics import eer
+from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials, read_trials
 from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import Array
+from pyspk.util.files import content_digest, stat_digest
 
 # A few speakers are a noisy judge, and several systems get a chance to be lucky.
 _CONFIDENCE = 0.99
 _LEAST_GAIN = 0.1
 
 
+def embeddings_file(model: Path, data: Path) -> Path:
+    """Where the recipe's steps expect a model's embeddings of a data directory."""
+    return model / f"xvectors_{data.resolve().name}" / "xvector.ark"
+
+
+def embeddings_digest(model: Path, data: Path) -> list[str]:
+    """Of the embeddings, their speakers and their trials."""
+    return [stat_digest([embeddings_file(model, data).resolve()]), content_digest(data / "trials", data / "utt2spk")]
+
+
 @dataclass(frozen=True)
 class HeldOut:
-    """One model's embeddings of the validation or the test part, with that part's trials."""
+    """One model's embeddings of a data directory, with its trials."""
 
     vectors: Vectors
     trials: Trials
@@ -30,13 +42,16 @@ class HeldOut:
     dropped: int
 
     @classmethod
-    def read(cls, experiment: Experiment, model: str, part: str, may_drop: bool = True) -> Self:
+    def read(cls, model: Path, data: Path, may_drop: bool = True) -> Self:
         """With `may_drop`, trials of utterances without an embedding are left out and counted."""
-        vectors = Vectors.read(experiment.xvectors(model, part) / "xvector.ark")
-        listed = read_trials(path := experiment.data_dir(part) / "trials", "last")
+        vectors = Vectors.read(embeddings_file(model, data))
+        listed = read_trials(data / "trials")
         trials = listed.among(vectors.rows) if may_drop else listed
-        speakers = trial_speakers(trials, read_table(experiment.data_dir(part) / "utt2spk"))
-        return cls(vectors, trials, trials.labels(path), speakers, len(listed) - len(trials))
+        speakers = trial_speakers(trials, read_table(data / "utt2spk"))
+        return cls(vectors, trials, trials.labels(data / "trials"), speakers, len(listed) - len(trials))
+
+    def scores(self, system: System) -> Array:
+        return system.score_trials(self.trials, self.vectors, self.vectors)
 
 
 def choose(scores: Mapping[str, Array], preferred: str, valid: HeldOut) -> str:

@@ -1,13 +1,13 @@
-"""Scoring, evaluating and training back ends from files, outside the recipe's stages."""
+"""Scoring, evaluating and training back ends from files."""
 
 import dataclasses
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.kaldi.streams import as_file
+from pyspk.kaldi.tables import files_read
 from pyspk.kaldi.text_tables import Table, read_counts, read_table
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.bootstrap import bootstrap_eers, interval, trial_speakers
@@ -18,8 +18,6 @@ from pyspk.scoring.trials import Trials, read_scores
 from pyspk.scoring.vectors import Vectors, checked_vectors
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
-
-log = logging.getLogger(__name__)
 
 
 def read_utt2spk(rspecifier: str) -> Table:
@@ -37,12 +35,23 @@ def read_num_utts(rspecifier: str | None) -> dict[str, int] | None:
 def read_sides(enroll: str, test: str, model: Path | None) -> tuple[Vectors, Vectors]:
     """With `model`, embeddings known to come from another model are refused."""
     if model is not None:
-        from pyspk.recipe.extraction import check_same_model
+        from pyspk.steps.extract import check_same_model
 
         for rspecifier in {enroll, test}:
             check_same_model(model, Path(parse_rspecifier(rspecifier).name))
     enrolled = Vectors.read(enroll)
     return enrolled, enrolled if test == enroll else Vectors.read(test)
+
+
+def scoring_inputs(trials: str, rspecifiers: Sequence[str | None], models: Sequence[Path | None]) -> Iterator[Path]:
+    """Every file that scoring reads."""
+    from pyspk.model.card import model_files
+
+    yield Path(trials)
+    for rspecifier in set(filter(None, rspecifiers)):
+        yield from files_read(rspecifier)
+    for model in filter(None, models):
+        yield from model_files(model)
 
 
 def choose_system(
@@ -106,14 +115,6 @@ def evaluate_scores(
             bootstrap_eers(scores, is_target, trial_speakers(trials, utt2spk), replicates)
         )
     return figures
-
-
-def store_backend(backend: Backend, directory: Path, binary: bool) -> None:
-    """A model's calibration is for the back end that it had, so it cannot stay."""
-    if (choice := SystemChoice.read(directory)).calibration:
-        dataclasses.replace(choice, calibration=None).write(directory)
-        log.warning("The calibration of %s no longer applies and was removed. Run pyspk calibrate.", directory)
-    backend.write(directory, text=not binary)
 
 
 def speech_frames(*rspecifiers: str) -> dict[str, int]:

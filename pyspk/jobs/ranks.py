@@ -1,0 +1,35 @@
+"""This process's place among those that torchrun or srun started."""
+
+import os
+import sys
+
+# Each launcher's sign of itself, its variable for the rank, and that for the number of ranks. RANK and WORLD_SIZE alone
+# prove nothing: containers and earlier runs leave them behind.
+_TORCHRUN = ("TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE")
+_SRUN = ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in _TORCHRUN)
+
+
+def rank_and_size() -> tuple[int, int]:
+    for variables in (_TORCHRUN, _SRUN):
+        if all(name in os.environ for name in variables):
+            _, rank, size = variables
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
+def restart_under_torchrun(processes: int) -> None:
+    """Replace this process by torchrun, which runs the same command `processes` times."""
+    if processes == 1 or under_torchrun():
+        return
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc-per-node={processes}"]
+    meeting_place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = ["--module", "--", "pyspk", *sys.argv[1:]]
+    os.execv(sys.executable, [sys.executable, "-P", *torchrun, *meeting_place, *command])

@@ -1,0 +1,199 @@
+"""The step that turns a user's data into training, validation and test directories, with trials."""
+
+import dataclasses
+import json
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Self
+
+from pyspk.data.datadir import DataDir
+from pyspk.data.demo import is_synthetic
+from pyspk.data.entries import check_programs, has_audio
+from pyspk.data.held_out import choose_speakers, recordings_of, speakers_of, without_speakers
+from pyspk.data.opening import open_data
+from pyspk.data.validation import speaker_order_problem
+from pyspk.data.writing import write_data_dir
+from pyspk.features import stored
+from pyspk.features.frontend import Frontend
+from pyspk.jobs.outputs import check_outputs
+from pyspk.scoring.make_trials import make_trials
+from pyspk.scoring.trials import Trials, find_id, match_ids, read_trials
+from pyspk.steps.config import Config
+from pyspk.steps.frontends import training_frontend, training_source
+from pyspk.util.errors import UserError, first_few
+from pyspk.util.files import read_json
+
+log = logging.getLogger(__name__)
+_SUMMARY_FILE = "summary.json"
+_VALID_UTTERANCES_PER_SPEAKER = 40
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    """What a reader of results on a data directory has to know. A directory of the user's own has none of it."""
+
+    trials_are_generated: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        path = directory / _SUMMARY_FILE
+        stored_fields = read_json(path) if path.is_file() else {}
+        return cls(stored_fields.get("trials_are_generated", False), stored_fields.get("notes", []))
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's directories. `trials` has one list for each test directory, or none."""
+
+    train: Path
+    tests: Sequence[Path] = ()
+    valid: Path | None = None
+    trials: Sequence[Path] = ()
+    label_column: str | None = None
+    path_root: Path = Path()
+
+
+def names_of_test_sets(count: int) -> list[str]:
+    return ["test", *(f"test{number}" for number in range(2, count + 1))]
+
+
+def _open_sources(config: Config, sources: Sources) -> dict[str, DataDir]:
+    paths = {"train": sources.train, "valid": sources.valid}
+    paths |= dict(zip(names_of_test_sets(len(sources.tests)), sources.tests, strict=False))
+    return {part: open_data(path, sources.path_root, config.data.name_pattern) for part, path in paths.items() if path}
+
+
+def _own_trial_lists(sources: Sources) -> dict[str, Path]:
+    tests = names_of_test_sets(len(sources.tests))
+    if sources.trials and len(sources.trials) != len(sources.tests):
+        raise UserError(
+            f"there are {len(sources.trials)} --trials for {len(sources.tests)} --test-data. Give one list for each "
+            "test directory, in the same order. To test one directory on several lists, repeat it."
+        )
+    directories = {"valid": sources.valid, **dict(zip(tests, sources.tests, strict=False))}
+    inside = {part: path / "trials" for part, path in directories.items() if path and (path / "trials").is_file()}
+    return inside | dict(zip(tests, sources.trials, strict=False))
+
+
+def _usable_tables(config: Config, frontend: Frontend, data: DataDir, train: Path) -> DataDir:
+    """Settle between features and audio, so that every later step finds only what it is to use."""
+    if "feats.scp" not in data and config.features.prepared:
+        raise UserError(f"--prepared-feats is true, but {data.path} has no feats.scp.")
+    if "feats.scp" not in data and frontend.features is None:
+        raise UserError(
+            f"{train} has features of unknown settings, and {data.path} has only audio. Say how they were made: "
+            "--set features.kind=mfcc --set features.conf=FILE --set features.conf_describes_feats=true."
+        )
+    data = training_source(config, frontend, data)
+    if problem := speaker_order_problem(data):
+        log.info(problem)
+    if "feats.scp" not in data:
+        check_programs(data, Path())
+    elif config.features.prepared:
+        return data.without("vad.scp", "wav.scp")
+    elif frontend.features and stored.feature_settings(data) is None:
+        return data.without("wav.scp")
+    return data
+
+
+def _check_features_agree(config: Config, parts: dict[str, DataDir]) -> None:
+    dims = {data.path: stored.feature_dim(data) for data in parts.values() if "feats.scp" in data}
+    if len(set(dims.values())) > 1:
+        raise UserError("the feature dimensions differ: " + ", ".join(f"{n} in {path}" for path, n in dims.items()))
+    if config.egs.source != "features" and config.needs_audio and not has_audio(parts["train"]):
+        raise UserError(f"egs.source is {config.egs.source}, but the audio of {parts['train'].path} cannot be read.")
+
+
+def _set_speakers_aside(config: Config, parts: dict[str, DataDir]) -> dict[str, DataDir]:
+    """Add the parts that the user has not given, and take their speakers out of training."""
+    settings, parts = config.data, dict(parts)
+    if "test" not in parts:
+        train = without_speakers(parts["train"], parts["valid"]) if "valid" in parts else parts["train"]
+        speakers = choose_speakers(train, settings.test_speakers, settings.seed, "--test-data")
+        parts["test"] = recordings_of(train, speakers, settings.seed)
+        parts["train"] = without_speakers(train, parts["test"])
+        log.info("There is no --test-data, so %d training speakers are set aside for the test", len(speakers))
+    tested = set().union(*(speakers_of(data) for part, data in parts.items() if part.startswith("test")))
+    if "valid" not in parts:
+        speakers = choose_speakers(parts["train"], settings.valid_speakers, settings.seed, "--valid-data", tested)
+        parts["valid"] = recordings_of(parts["train"], speakers, settings.seed, _VALID_UTTERANCES_PER_SPEAKER)
+    elif both := sorted(speakers_of(parts["valid"]) & tested):
+        raise UserError(
+            f"--valid-data has {len(both)} test speakers ({first_few(both)}), who would then choose and calibrate "
+            "the model. Remove them, or leave the option out."
+        )
+    parts["train"] = without_speakers(parts["train"], parts["valid"])
+    return parts
+
+
+def _read_own_trials(path: Path, data: DataDir, label_column: str | None) -> Trials:
+    """With the directory's own ids, whether the list has those, paths or file names."""
+    trials, known = read_trials(path, label_column), data["utt2spk"]
+    trials.labels(path)
+    stems = {key: PurePath(entry).stem for key, entry in data.tables.get("wav.scp", {}).items() if key in known}
+    uses = Counter(stems.values())
+    ids_by_stem = {stem: key for key, stem in stems.items() if uses[stem] == 1}
+
+    def own_id(name: str) -> str:
+        stem = find_id(name, ids_by_stem)
+        return find_id(name, known) or (ids_by_stem[stem] if stem else name)
+
+    trials.enroll_ids = match_ids([own_id(name) for name in trials.enroll_ids], known, f"utterance in {data.path}")
+    trials.test_ids = match_ids([own_id(name) for name in trials.test_ids], known, f"utterance in {data.path}")
+    return trials
+
+
+def trial_list_bytes(trials: Trials) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        trials.write(Path(folder, "trials"))
+        return Path(folder, "trials").read_bytes()
+
+
+def _notes_on_test_set(test: DataDir, parts: dict[str, DataDir], was_set_aside: bool) -> list[str]:
+    notes = []
+    if is_synthetic(test.path):
+        notes.append(
+            "These figures are from synthetic voices and say nothing about real speech. For your own data, run: "
+            "./run.sh --train-data DIR --test-data DIR"
+        )
+    if was_set_aside:
+        notes.append(f"The {len(speakers_of(test))} test speakers were set aside from the training data.")
+    if shared := sorted(speakers_of(test) & (speakers_of(parts["train"]) | speakers_of(parts["valid"]))):
+        notes.append(
+            f"{len(shared)} test speakers are also training speakers ({first_few(shared)}), so these error rates "
+            "are lower than they would be for unseen speakers."
+        )
+        log.warning(notes[-1])
+    return notes
+
+
+def prepare_data(config: Config, sources: Sources, target: Path) -> None:
+    """Write `train`, `valid`, `test`, and `test2` and so on for further test sets, under `target`."""
+    own_lists, parts = _own_trial_lists(sources), _open_sources(config, sources)
+    given = [data.path for data in parts.values()] + list(own_lists.values())
+    frontend = training_frontend(config, parts["train"])
+    parts = {part: _usable_tables(config, frontend, data, sources.train) for part, data in parts.items()}
+    _check_features_agree(config, parts)
+    parts = _set_speakers_aside(config, parts)
+
+    other_files: dict[str, dict[str, bytes]] = {"train": {}}
+    for part, data in parts.items():
+        check_outputs([target / part, target / part / "trials"], given)
+        size = f"{part}: {len(speakers_of(data))} speakers, {len(data['utt2spk'])} utterances"
+        if part != "train":
+            if part in own_lists:
+                trials = _read_own_trials(own_lists[part], data, sources.label_column)
+            else:
+                trials = make_trials(data, config.data.seed, config.data.max_trials)
+            notes = [] if part == "valid" else _notes_on_test_set(data, parts, was_set_aside=not sources.tests)
+            summary = json.dumps(dataclasses.asdict(PartSummary(part not in own_lists, notes)))
+            other_files[part] = {"trials": trial_list_bytes(trials), _SUMMARY_FILE: summary.encode()}
+            size += f", {len(trials)} trials"
+        log.info(size)
+    for part, data in parts.items():
+        write_data_dir(data, target / part, given, other_files[part])

@@ -1,0 +1,80 @@
+"""The steps that train an x-vector or a meta-learned head."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pyspk.data.entries import data_digest
+from pyspk.data.opening import open_data
+from pyspk.egs.opening import egs_files
+from pyspk.features.augment import sound_files
+from pyspk.jobs.ranks import restart_under_torchrun
+from pyspk.jobs.records import Step
+from pyspk.model.card import model_identity
+from pyspk.steps.config import Config
+from pyspk.training.directory import earlier_ranks, has_model
+from pyspk.util.errors import UserError
+from pyspk.util.files import content_digest, stat_digest
+
+if TYPE_CHECKING:
+    from pyspk.training.run import Training
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    egs: Path
+    valid: Path | None = None
+
+    def digests(self, config: Config) -> dict[str, Any]:
+        valid = self.valid and [data_digest(open_data(self.valid)), content_digest(self.valid / "trials")]
+        augmentation = [config.augment.as_json(), stat_digest(sound_files(config.augment))]
+        egs = [stat_digest(egs_files(self.egs.resolve())), config.features.prepared]
+        return {"egs": egs, "validation data": valid, "augmentation": augmentation}
+
+
+def _train_unless_done(
+    config: Config,
+    data: TrainingData,
+    init: Path | None,
+    model: Path,
+    settings: Any,
+    processes: int,
+    train: Callable[["Training"], None],
+) -> None:
+    """The record saves importing torch. Training then compares the data by content, and may still keep the model."""
+    for needed in filter(None, (data.egs, data.valid, init)):
+        if needed.resolve().is_relative_to(model.resolve()):
+            raise UserError(f"{model} holds {needed}, which training reads. Choose another directory for the model.")
+    inputs = data.digests(config) | {"settings": [settings, processes], "initial model": init and model_identity(init)}
+    step = Step(model, "train", inputs=inputs)
+    if has_model(model) and step.skips():
+        return
+    restart_under_torchrun(processes)
+    from pyspk.training.run import open_training
+
+    with open_training(data.egs, data.valid, config.augment, config.runtime, config.features.prepared) as training:
+        train(training)
+    step.run(lambda _folder: None)
+
+
+def train_xvector(config: Config, data: TrainingData, model: Path, gpus: int | None = None) -> None:
+    """With a `finetune` section, the first phase goes to MODEL_pretrain. `gpus` is by default what it was before."""
+    second_phase = config.finetune_phase()
+    first_model = Path(f"{model.resolve()}_pretrain") if second_phase else model
+
+    def train(training: "Training") -> None:
+        training.train_encoder(config.train, first_model)
+        if second_phase:
+            training.train_encoder(second_phase.model_copy(update={"init": first_model}), model)
+
+    settings = [config.train.as_json(), config.finetune]
+    _train_unless_done(config, data, config.train.init, model, settings, gpus or earlier_ranks(first_model), train)
+
+
+def train_meta(config: Config, head: str, data: TrainingData, init: Path, model: Path, gpus: int | None = None) -> None:
+    def train(training: "Training") -> None:
+        training.train_head(head, config.head(head), init, model, trusted=",".join(config.import_paths))
+
+    settings = [head, config.head(head).as_json()]
+    _train_unless_done(config, data, init, model, settings, gpus or earlier_ranks(model), train)
