@@ -4,7 +4,7 @@ set -euo pipefail
 cd -- "$(dirname -- "$0")/.."
 # shellcheck source=path.sh
 . ./path.sh
-if ! "$PYSPK_PYTHON" -c 'import hypothesis, onnxruntime, onnxscript, pytest, tensorboard, xdist' 2>/dev/null; then
+if ! "$PYSPK_PYTHON" -c 'import hypothesis, onnxscript, pyannote.metrics, pytest, tensorboard, xdist' 2>/dev/null; then
   "$PYSPK_PYTHON" -m pip install --quiet -c constraints.txt -e '.[test]'
 fi
 exec "$PYSPK_PYTHON" -m pytest -n auto --maxprocesses 4 --dist worksteal "$@"

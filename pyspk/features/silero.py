@@ -1,0 +1,132 @@
+"""The Silero speech detector. It runs on ONNX Runtime, from the weights in the silero-vad package."""
+
+import importlib.metadata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import soxr
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pyspk.features.options import SPEECH_DETECTORS, FeatureOptions, Listener, SpeechDetector
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+
+_RATE = 16_000
+# The network gives a probability for each window, and also sees some samples before it.
+_WINDOW, _CONTEXT = 512, 64
+WINDOW_SECONDS = _WINDOW / _RATE
+# Audio is brought to one level a minute at a time, so that neither its level nor its length matters.
+_STRETCH = 1875 * _WINDOW
+_TARGET_LEVEL = 0.1
+_LOUD_QUANTILE = 0.99
+# A quiet stretch is turned up only this much further than the loudest before it.
+_MOST_EXTRA_GAIN = 10
+_DECIBELS_PER_NEPER = 10 / np.log(10)
+
+
+@cache
+def _session() -> Any:
+    import onnxruntime
+
+    # Importing silero_vad would import torch, and set it to one thread.
+    weights = importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    return onnxruntime.InferenceSession(str(weights), options, providers=["CPUExecutionProvider"])
+
+
+class SpeechProbabilities:
+    """Hears a recording block by block, at any scale, and gives the probability of speech in each 32 ms."""
+
+    def __init__(self, rate: int) -> None:
+        self._resampler = None if rate == _RATE else soxr.ResampleStream(rate, _RATE, 1)
+        self._waiting = np.zeros(_CONTEXT, np.float32)
+        self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
+        self._loudest = 1e-9
+        self._found = [np.zeros(0, np.float32)]
+
+    def hear(self, samples: Array, last: bool = False) -> None:
+        samples = np.asarray(samples, np.float32)
+        if self._resampler:
+            samples = self._resampler.resample_chunk(samples, last=last)
+        self._waiting = np.concatenate([self._waiting, samples])
+        while len(self._waiting) >= _CONTEXT + _STRETCH:
+            self._run(self._waiting[: _CONTEXT + _STRETCH])
+            self._waiting = self._waiting[_STRETCH:]
+
+    def finish(self) -> Array:
+        """(windows,)"""
+        self.hear(np.zeros(0, np.float32), last=True)
+        if heard := len(self._waiting) - _CONTEXT:
+            self._run(np.pad(self._waiting, (0, -heard % _WINDOW)))
+        return np.concatenate(self._found)
+
+    def _run(self, samples: Array) -> None:
+        windows = sliding_window_view(samples, _CONTEXT + _WINDOW)[::_WINDOW]
+        level = float(np.quantile(windows[:, _CONTEXT:].std(axis=1), _LOUD_QUANTILE))
+        self._loudest = max(self._loudest, level)
+        gain = np.float32(_TARGET_LEVEL / max(level, self._loudest / _MOST_EXTRA_GAIN))
+        inputs = {"input": (windows - samples.mean()) * gain, "h": self._hidden, "c": self._cell}
+        probabilities, self._hidden, self._cell = _session().run(["speech_probs", "hn", "cn"], inputs)
+        self._found.append(probabilities.ravel())
+
+
+@SPEECH_DETECTORS.register("silero")
+@dataclass(frozen=True)
+class SileroOptions(SpeechDetector):
+    """Speech is a run of windows above `off_threshold` that reaches `on_threshold`. Times are in seconds.
+
+    Frames more than `dynamic_range` decibels below the loud speech are left out even there.
+    """
+
+    on_threshold: float = 0.5
+    off_threshold: float = 0.35
+    min_speech: float = 0.12
+    padding: float = 0.03
+    dynamic_range: float = 50.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.off_threshold <= self.on_threshold < 1:
+            raise UserError("--off-threshold and --on-threshold must be in that order, between 0 and 1.")
+        if min(self.min_speech, self.padding) < 0 or self.dynamic_range <= 0:
+            raise UserError("--min-speech and --padding cannot be negative, and --dynamic-range must be above 0.")
+
+    def regions(self, probabilities: Array) -> Array:
+        """(regions, 2): the start and end of each run of speech. With their padding, neighbours may overlap."""
+        edges = np.flatnonzero(np.diff(probabilities > self.off_threshold, prepend=False, append=False))
+        runs = [
+            (start, end)
+            for start, end in edges.reshape(-1, 2)
+            if (end - start) * WINDOW_SECONDS >= self.min_speech and probabilities[start:end].max() > self.on_threshold
+        ]
+        seconds = np.reshape(runs, (-1, 2)) * WINDOW_SECONDS
+        return np.maximum(seconds + np.array([-self.padding, self.padding]), 0)
+
+    def listener(self, features: FeatureOptions) -> Listener:
+        return _FrameListener(self, features)
+
+
+class _FrameListener(SpeechProbabilities):
+    def __init__(self, options: SileroOptions, features: FeatureOptions) -> None:
+        super().__init__(features.rate)
+        self._options, self._frames_per_second = options, features.rate / features.shift_samples
+
+    def decide(self, log_energy: Array) -> Array:
+        voiced = np.zeros(len(log_energy), bool)
+        for start, end in np.rint(self._options.regions(self.finish()) * self._frames_per_second).astype(int):
+            voiced[start:end] = True
+        if not voiced.any():
+            return voiced
+        loud = np.quantile(log_energy[voiced], 0.9)
+        return voiced & (log_energy > loud - self._options.dynamic_range / _DECIBELS_PER_NEPER)
+
+
+def speech_probabilities(blocks: Iterable[Array], rate: int) -> Array:
+    """From consecutive blocks of samples: the probability of speech in each WINDOW_SECONDS."""
+    listener = SpeechProbabilities(rate)
+    for block in blocks:
+        listener.hear(block)
+    return listener.finish()
