@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pyspk.nn.pointwise import Pointwise
 from pyspk.nn.resnet import ResidualBlock, as_image, conv_norm
 
 SEGMENT_FRAMES = 100
@@ -36,9 +37,7 @@ class MaskedLayer(nn.Module):
     def __init__(self, inputs: int, growth: int, dilation: int) -> None:
         super().__init__()
         width = _BOTTLENECK_FACTOR * growth
-        self.bottleneck = nn.Sequential(
-            *_norm_relu(inputs), nn.Conv1d(inputs, width, 1, bias=False), *_norm_relu(width)
-        )
+        self.bottleneck = nn.Sequential(*_norm_relu(inputs), Pointwise(inputs, width, bias=False), *_norm_relu(width))
         self.local = nn.Conv1d(width, growth, 3, padding=dilation, dilation=dilation, bias=False)
         self.mask = nn.Sequential(nn.Linear(width, width // 2), nn.ReLU(), nn.Linear(width // 2, growth), nn.Sigmoid())
 
@@ -57,7 +56,7 @@ class DenseBlock(nn.Module):
         self.layers = nn.ModuleList(MaskedLayer(inputs + number * growth, growth, dilation) for number in range(layers))
         gathered = inputs + layers * growth
         self.output_dim = gathered // 2
-        self.transition = nn.Sequential(*_norm_relu(gathered), nn.Conv1d(gathered, self.output_dim, 1, bias=False))
+        self.transition = nn.Sequential(*_norm_relu(gathered), Pointwise(gathered, self.output_dim, bias=False))
 
     def forward(self, frames: Tensor, segments: Segments) -> Tensor:
         """(batch, inputs, time) -> (batch, output_dim, time)"""

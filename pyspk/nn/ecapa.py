@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pyspk.nn.encoders import TdnnLayers
+from pyspk.nn.pointwise import Pointwise
 
 RES2_SCALE = 8
 _BOTTLENECK = 128
@@ -15,8 +16,12 @@ Padding = Literal["zeros", "reflect"]
 def _conv_block(
     inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, padding: Padding = "zeros", leaky: bool = False
 ) -> nn.Sequential:
-    edge = dilation * (kernel - 1) // 2
-    conv = nn.Conv1d(inputs, outputs, kernel, 1, edge, dilation, padding_mode=padding if edge else "zeros")
+    if kernel == 1:
+        conv: nn.Module = Pointwise(inputs, outputs)
+    else:
+        conv = nn.Conv1d(
+            inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, padding_mode=padding
+        )
     activation = nn.LeakyReLU(inplace=True) if leaky else nn.ReLU(inplace=True)
     return nn.Sequential(conv, activation, nn.BatchNorm1d(outputs))
 

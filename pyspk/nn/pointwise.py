@@ -1,0 +1,16 @@
+"""The convolution over one frame, in which CAM++ and ECAPA spend most of their time."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Pointwise(nn.Conv1d):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, 1, bias=bias)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(batch, inputs, time) -> (batch, outputs, time)"""
+        # A dilation changes nothing here, except that torch then takes oneDNN over MKL: twice as fast on AMD.
+        dilation = 2 if frames.is_cpu and not torch.compiler.is_exporting() else 1
+        return functional.conv1d(frames, self.weight, self.bias, dilation=dilation)
