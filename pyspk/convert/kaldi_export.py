@@ -111,10 +111,10 @@ def export_kaldi(model: Path, target: Path) -> str:
     """Returns the feature pipeline that the network expects, which is also stored beside it."""
     card = ModelCard.read(model)
     config, frontend = card.network, card.frontend
-    if not config.is_tdnn or config.pooling != "statistics" or config.output == "unit":
+    if not config.is_tdnn or not config.pools_as_kaldi or config.output == "unit":
         raise UserError(
             f"{model} is {config.encoder} with {config.pooling} pooling and {config.output} output. Kaldi runs TDNNs "
-            "with statistics pooling and without unit-length output; export others with --format onnx."
+            "with plain statistics pooling and without unit-length output; export others with --format onnx."
         )
     embedding = f"tdnn{len(config.layers) + 1 + config.embedding_layer}.affine"
     if config.embedding_layer == POOLING_LAYER:

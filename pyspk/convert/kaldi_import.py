@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pyspk.convert.kaldi_layouts import NETWORK_FILE, backend_files, network_folder
 from pyspk.features.frontend import Frontend
 from pyspk.features.options import VOXCELEB_VAD, FeatureOptions, VadOptions, read_feature_conf, read_vad_conf
 from pyspk.kaldi.nnet3 import AFFINE_KINDS, IDENTITY_KINDS, Component, Nnet3, parse_config_line, read_nnet3
@@ -20,7 +21,7 @@ from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.nn.pooling import VARIANCE_FLOOR
 from pyspk.nn.tdnn import KALDI_BATCH_NORM_EPSILON
-from pyspk.scoring.backend import BACKEND_FILES, Backend
+from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.text import numbered_lines, read_text
@@ -184,10 +185,16 @@ def _number_file(path: Path, default: int) -> int:
 
 
 def import_kaldi(
-    source: Path, target: Path, features: FeatureOptions | None, vad: VadOptions | None, cmn_window: int | None
+    source: Path,
+    target: Path,
+    features: FeatureOptions | None,
+    vad: VadOptions | None,
+    cmn_window: int | None,
+    backend: Path | None = None,
 ) -> None:
     """Settings that are not given are looked for in `source`, its conf/, and the conf/ of the recipe around it."""
-    raw, extract_config = source / "final.raw", source / "extract.config"
+    given, source = source, network_folder(source)
+    raw, extract_config = source / NETWORK_FILE, source / "extract.config"
     kaldi_network = read_nnet3(raw)
     extra_config = [line for _, line in numbered_lines(extract_config)] if extract_config.is_file() else []
     try:
@@ -217,11 +224,12 @@ def import_kaldi(
     max_chunk = max(min(max_chunk if max_chunk > 0 else reach, reach), min_chunk)
     card = ModelCard(network.config, network.feature_dim, Frontend(features, vad, cmn_window), min_chunk, max_chunk)
 
-    backend_folder = next((f for f in (source, source / "xvectors_train") if (f / "mean.vec").is_file()), source)
+    backend_parts = backend_files(source, backend)
     embedding = network.embed(torch.zeros(1, min_chunk, network.feature_dim)).detach().numpy()
-    Backend.read(backend_folder).project(embedding)  # Refuses the back end of another model.
-    with model_outputs(target, reads=[source, backend_folder]).writing() as directory:
-        for name in (name for name in BACKEND_FILES if (backend_folder / name).is_file()):
-            shutil.copyfile(backend_folder / name, directory / name)
+    inputs = [given, source, *(path.parent for path in backend_parts.values())]
+    with model_outputs(target, reads=inputs).writing() as directory:
+        for name, path in backend_parts.items():
+            shutil.copyfile(path, directory / name)
+        Backend.read(directory).project(embedding)  # Refuses the back end of another model.
         save_model(directory, card, network.state_dict())
     log.info("Imported %s as %s", raw, target)

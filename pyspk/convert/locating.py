@@ -34,7 +34,11 @@ class Fetched:
 
     @property
     def is_pyspk_model(self) -> bool:
-        return (self.path / CARD_FILE).is_file()
+        return self.file(CARD_FILE) is not None
+
+    def file(self, name: str) -> Path | None:
+        """None if the source is a single file: a README or licence beside that could be about anything."""
+        return path if (path := self.path / name).is_file() else None
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,6 @@ class Located:
         folder = self.weights.absolute().parent
         folders = [folder, folder.parent] if folder.name == "models" and name == CONFIG_FILE else [folder]
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
-
-    def in_given_folder(self, name: str) -> Path | None:
-        """A README or licence beside a single file may be about anything."""
-        return path if (path := self.fetched.path / name).is_file() else None
 
     @property
     def config(self) -> Path | None:
@@ -73,7 +73,7 @@ class Located:
 
     def files(self) -> list[Path]:
         """All that an import may read."""
-        others = [self.config, self.hyperparams, *map(self.in_given_folder, (README_FILE, LICENCE_FILE))]
+        others = [self.config, self.hyperparams, *map(self.fetched.file, (README_FILE, LICENCE_FILE))]
         return [self.weights, *filter(None, others), *self.backend_files]
 
 

@@ -39,7 +39,7 @@ class Provenance:
     def of(cls, located: Located, family: str, publisher_licence: str | None) -> Self:
         with located.weights.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        readme = located.in_given_folder(README_FILE)
+        readme = located.fetched.file(README_FILE)
         licence = (_licence_on_card(readme) if readme else None) or publisher_licence
         source, revision = located.fetched.source, located.fetched.revision
         return cls(source, revision, family, located.weights.name, sha256, licence, publisher_licence)

@@ -4,48 +4,43 @@ import dataclasses
 import logging
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from pyspk.convert.locating import LICENCE_FILE, Located, fetch, locate
 from pyspk.convert.provenance import Provenance
 from pyspk.features.options import SpeechDetector, vad_to_json
-from pyspk.model.card import CARD_FILE, MODEL_FILES, ModelCard
-from pyspk.scoring.backend import Backend
-from pyspk.util.files import atomic_dir, content_digest, digest
+from pyspk.features.silero import SileroOptions
+from pyspk.model.card import CARD_FILE, ModelCard, model_files, model_outputs
+from pyspk.util.files import content_digest, digest
 from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
 # The speech detector of imported models whose publisher uses none.
-DEFAULT_DETECTOR: SpeechDetector | None = None
+DEFAULT_DETECTOR: SpeechDetector = SileroOptions()
 
 
-def _write_converted(located: Located, directory: Path) -> Provenance:
-    import torch
+def _copy_into(folder: Path, files: Iterable[Path | None]) -> None:
+    for path in filter(None, files):
+        shutil.copyfile(path, folder / path.name)
 
+
+def _import(located: Located, target: Path) -> None:
     from pyspk.convert.publishers.families import convert
     from pyspk.model.weights import save_model
     from pyspk.nn.embedder import KALDI_MAX_CHUNK
 
+    outputs = model_outputs(target, reads=[located.fetched.path, *located.files()])
     converted = convert(located)
-    network = converted.network
-    for path in filter(None, [*converted.backend_files, located.in_given_folder(LICENCE_FILE)]):
-        shutil.copyfile(path, directory / path.name)
-    if converted.backend_files:
-        embedding = network.embed(torch.zeros(1, converted.min_frames, network.feature_dim)).detach().numpy()
-        Backend.read(directory).project(embedding)  # Refuses the back end of another model.
-    provenance = Provenance.of(located, converted.family, converted.licence)
-    provenance.write(directory)
+    network, provenance = converted.network, Provenance.of(located, converted.family, converted.licence)
     frontend = dataclasses.replace(converted.frontend, vad=converted.frontend.vad or DEFAULT_DETECTOR)
     card = ModelCard(network.config, network.feature_dim, frontend, converted.min_frames, KALDI_MAX_CHUNK)
-    save_model(directory, card, network.state_dict())
-    return provenance
-
-
-def _import(located: Located, target: Path) -> None:
-    with atomic_dir(target, CARD_FILE) as directory:
-        provenance = _write_converted(located, directory)
+    with outputs.writing() as folder:
+        _copy_into(folder, [*converted.backend_files, located.fetched.file(LICENCE_FILE)])
+        provenance.write(folder)
+        save_model(folder, card, network.state_dict())
     licence = provenance.licence or "not stated"
-    log.info("Imported %s, a %s, as %s. Its licence: %s.", located.title, provenance.family, target, licence)
+    log.info("Imported %s (%s, licence %s) as %s", located.title, provenance.family, licence, target)
 
 
 def import_model(source: str, target: Path) -> None:
@@ -55,10 +50,8 @@ def import_model(source: str, target: Path) -> None:
         _import(locate(fetched), target)
         return
     ModelCard.read(fetched.path)
-    with atomic_dir(target, CARD_FILE) as directory:
-        for name in (*MODEL_FILES, LICENCE_FILE):
-            if (fetched.path / name).is_file():
-                shutil.copyfile(fetched.path / name, directory / name)
+    with model_outputs(target, reads=[fetched.path]).writing() as folder:
+        _copy_into(folder, [*model_files(fetched.path), fetched.file(LICENCE_FILE)])
     log.info("Copied the pyspk model %s to %s", source, target)
 
 

@@ -64,7 +64,7 @@ class Frontend:
     """Everything between audio and a network. `features` is None if their settings are unknown."""
 
     features: FeatureOptions | None
-    vad: Any
+    vad: SpeechDetector | None
     cmn_window: int
     channel: int = 0
 

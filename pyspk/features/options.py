@@ -25,7 +25,6 @@ class FeatureOptions:
 
     kind: ClassVar[str] = "features"
     default_conf: ClassVar[str | None] = None
-    htk_compat = use_energy = False
 
     @property
     def dim(self) -> int:
@@ -326,7 +325,7 @@ def vad_to_json(detector: SpeechDetector | None) -> dict[str, Any] | None:
     return ({} if kind == ENERGY else {"kind": kind}) | dataclasses.asdict(detector)
 
 
-def vad_from_json(stored: dict[str, Any] | None) -> Any:
+def vad_from_json(stored: dict[str, Any] | None) -> SpeechDetector | None:
     if stored is None:
         return None
     return SPEECH_DETECTORS.named_by_file(stored.get("kind", ENERGY))(**_without_kind(stored))

@@ -20,7 +20,7 @@ from pyspk.nn.config import NetworkConfig
 from pyspk.nn.frontend import BatchFeatures
 from pyspk.nn.network import Network
 from pyspk.steps.config import Config
-from pyspk.training.config import FinetuneChanges, ProtonetConfig, RelationConfig, TrainConfig
+from pyspk.training.config import TrainConfig
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, speech_like, write
 
@@ -28,16 +28,10 @@ CPU, DEMO, DEEP = (ROOT / "conf" / name for name in ("cpu.yaml", "demo.yaml", "d
 STORED = ROOT / "tests/formats/v1"
 
 
-class Sections(Config):
-    finetune: FinetuneChanges = None
-    protonet: ProtonetConfig = ProtonetConfig()
-    relation: RelationConfig = RelationConfig()
-
-
 def load(path, *assignments):
-    config = Sections.parse(read_config_values(path, list(map(parse_override, assignments))), "config")
+    config = Config.parse(read_config_values(path, list(map(parse_override, assignments))), "config")
     config.write(written := write("written.yaml", ""))
-    assert Sections.parse(read_config_values(written), "copy") == config
+    assert Config.parse(read_config_values(written), "copy") == config
     return config
 
 

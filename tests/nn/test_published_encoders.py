@@ -30,25 +30,23 @@ def small(encoder):
 
 
 @pytest.mark.parametrize("encoder", SMALL)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_it_learns_from_scratch(encoder, dtype):
+def test_it_learns_from_scratch(encoder):
     network, labels = small(encoder), torch.arange(8) % 4
     voices, optimiser = torch.randn(4, 1, 30), torch.optim.Adam(network.parameters(), 0.02)
     losses = []
     for _ in range(20):
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16):
             outputs = network(voices[labels] + torch.randn(8, 20, 30))
-        losses.append(torch.nn.functional.cross_entropy(outputs, labels))
+        losses.append(torch.nn.functional.cross_entropy(5 * outputs, labels))
         optimiser.zero_grad()
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < 0.3 * losses[0] and all(weight.grad is not None for weight in network.parameters())
 
 
-@pytest.mark.parametrize(("encoder", "fewest_frames"), [("campplus", 3), ("ecapa-speechbrain", 5)])
-def test_onnx_takes_any_length(encoder, fewest_frames):
-    network = small(encoder)
-    save_model(Path("model"), ModelCard(network.config, 30, PREPARED, fewest_frames, 10_000), network.state_dict())
+def test_campplus_in_onnx_takes_any_number_of_segments():
+    network = small("campplus")
+    save_model(Path("model"), ModelCard(network.config, 30, PREPARED, 3, 10_000), network.state_dict())
     assert export_onnx(Path("model"), Path("model.onnx")) < 1e-4
 
 

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from pyspk.convert.publishers.checkpoints import BATCH_NORM_EPSILON, Converted, Weights
 from pyspk.features.frontend import KALDI_CMN_WINDOW, Frontend
 from pyspk.features.options import VOXCELEB_VAD, MfccOptions
 from pyspk.nn.encoders import PLAIN_DEVIATION
+from pyspk.scoring.backend import Backend
 from pyspk.util.errors import UserError
 
 _VOXCELEB_MFCC = MfccOptions(high_freq=7600.0, num_mel_bins=30, num_ceps=30, snip_edges=False)
@@ -70,4 +72,6 @@ def convert(weights: Weights, relation: Weights | None, backend_files: list[Path
     frontend = Frontend(_VOXCELEB_MFCC, VOXCELEB_VAD, KALDI_CMN_WINDOW)
     # Their recipe trains a back end on fc1, so it fits no other embedding.
     backend_files = backend_files if is_xvector else []
+    if backend_files:  # Projecting refuses the back end of another model.
+        Backend.read(backend_files[0].parent).project(np.ones((1, dense[0])))
     return Converted(f"pytorch_xvectors {title}", None, network, frontend, network.context + 1, backend_files)
