@@ -7,7 +7,7 @@ from typing import Any
 from pyspk.config.files import find_conf
 from pyspk.config.yaml_text import MAX_CHARACTERS, MAX_DEPTH, parse_yaml
 from pyspk.util.errors import UserError
-from pyspk.util.layers import Layers, plain
+from pyspk.util.layers import BlankKey, Layers, plain
 from pyspk.util.text import read_text
 
 MAX_BASES = 20
@@ -60,6 +60,8 @@ def parse_override(assignment: str, folder: Path = Path()) -> dict[str, Any]:
         raise UserError(f"--set {keys[0]}... is nested over {MAX_DEPTH} levels deep, which is the limit.")
     is_text = dotted in (*_PATH_KEYS, "data.name_pattern") and text not in ("", "null")
     value: Any = text if is_text else parse_yaml(text, f"--set {dotted}")
+    if not text.strip():
+        keys[-1] = BlankKey(keys[-1])
     for key in reversed(keys):
         value = {key: value}
     return _anchor_paths(value, folder)

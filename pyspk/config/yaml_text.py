@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from pyspk.util.errors import UserError
-from pyspk.util.layers import SharedKey
+from pyspk.util.layers import BlankKey, SharedKey
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 20
@@ -13,31 +13,34 @@ MAX_VALUES = 20_000
 
 
 class StrictLoader(yaml.SafeLoader):
-    """Refuses duplicate keys, of which PyYAML would keep the last, and marks the keys that aliases share."""
+    """Refuses duplicate keys, of which PyYAML would keep the last, and marks blank and shared keys."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._aliased_keys: set[yaml.Node] = set()
+        self._key_kinds: dict[yaml.Node, type[str]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_alias = self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
         if is_alias and isinstance(node, yaml.MappingNode):
-            self._aliased_keys.update(key for key, _ in node.value)
+            for key, _ in node.value:
+                self._key_kinds.setdefault(key, SharedKey)
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+        for key, value in (pair for pair in node.value if isinstance(pair[0], yaml.ScalarNode)):
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"duplicate key '{key.value}'", problem_mark=key.start_mark)
             seen.add(key.value)
+            if value.value == "":
+                self._key_kinds[key] = BlankKey
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
-        return SharedKey(value) if node in self._aliased_keys and isinstance(value, str) else value
+        return self._key_kinds[node](value) if node in self._key_kinds and isinstance(value, str) else value
 
 
 def _check_limits(text: str, source: object) -> None:

@@ -109,7 +109,7 @@ class TrainConfig(LoopConfig):
 
 
 def _values_at(keys: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: values[key] for key in keys if key in values}
+    kept = {key: value for key, value in values.items() if key in keys}
     return {key: _values_at(keys[key], value) if isinstance(keys[key], dict) else value for key, value in kept.items()}
 
 

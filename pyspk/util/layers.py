@@ -10,6 +10,10 @@ class SharedKey(str):
     """A key that a YAML alias puts into several sections."""
 
 
+class BlankKey(str):
+    """A key with nothing after it, which may be a slip where `null` is not."""
+
+
 class Layers(dict[str, Any]):
     """The merged values of one section. `layers` holds the section as each source gave it, the first source first."""
 
@@ -49,6 +53,10 @@ class Layers(dict[str, Any]):
     def is_shared(self, dotted: str) -> bool:
         holder, key = self._holder(dotted)
         return any(name == key and isinstance(name, SharedKey) for name in holder.layers[self.given_in(dotted)])
+
+    def is_blank(self, key: str) -> bool:
+        spellings = [name for layer in self.layers for name in layer if name == key]
+        return isinstance(spellings[-1], BlankKey)
 
     def without(self, keys: Iterable[str]) -> "Layers":
         layers = self.layers

@@ -77,6 +77,8 @@ class Settings(BaseModel):
             if key not in cls.known_keys():
                 raise ValueError(f"unknown key '{key}'. {nearest(str(key), cls.known_keys())}")
         taken_back = [key for key, value in given.items() if value is None and cls._null_is_default(key)]
+        if blank := next(filter(given.is_blank, taken_back), None):
+            raise ValueError(f"'{blank}' has no value. Give it one, or null for its default.")
         settings = validate(cls._field_values(given.without(taken_back)))
         dropped: list[str] = []
         for unread in settings.unread():

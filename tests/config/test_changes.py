@@ -121,6 +121,15 @@ def test_null_takes_a_key_back():
     assert load(CPU, "train.network.dense=null").train.network.dense == (128, 128)
 
 
+def test_a_blank_value_is_not_a_default():
+    with pytest.raises(UserError, match="train: 'optimiser' has no value"):
+        load(write("c.yaml", f"base: {DEMO}\ntrain:\n  optimiser:\n"))
+    with pytest.raises(UserError, match="train: 'epochs' has no value"):
+        load(DEMO, "train.epochs=")
+    assert load(DEMO, "train.steps=").train.steps is None
+    assert load(write("c.yaml", "finetune: &a\n  steps:\ntrain: *a")).finetune == {"steps": None}
+
+
 def test_an_empty_section_changes_nothing():
     assert load(write("c.yaml", f"base: {CPU}\ntrain:\n  # epochs: 3\negs:\nrelation:\n  batch:\n")) == load(CPU)
     assert load(write("c.yaml", "train:\n  network:\nbackend:\n")) == load(None)
