@@ -10,6 +10,7 @@ from tests.helpers import SMALL_NETWORKS, TINY, history, write
 
 GROUPS = {"speakers": [12, 12], "chunks": 2}
 METHODS = {name: {"network": network} for name, network in SMALL_NETWORKS.items()} | {
+    "rescnn": {"network": SMALL_NETWORKS["rescnn"], "steps": 400},  # It starts slowly.
     "softmax, sgd, step": {
         "loss": {"name": "softmax"},
         "optimiser": "sgd",
@@ -69,8 +70,8 @@ def test_method_learns(cli, speech, method):
 
 
 def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
-    for name in ("triplet", "hard-triplet"):
-        mining = {"loss": {"name": name, "history": 2}, "batch": GROUPS, "learning_rate": 0.002, "steps": 300}
+    for loss in ({"name": "triplet"}, {"name": "hard-triplet", "history": 2}):
+        mining = {"loss": loss, "batch": GROUPS, "learning_rate": 0.002, "steps": 300}
         train(
             cli,
             speech / "egs",
