@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.datadir import DataDir
+from pyspk.data.name_pattern import NamePattern
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
 
@@ -36,32 +37,24 @@ def utterance_id(speaker: str, sessions: Sequence[str], stem: str) -> str:
     return as_id(stem) if stem.startswith(speaker + "-") else as_id(speaker, *sessions, stem)
 
 
-def _name_pattern(pattern: str) -> re.Pattern[str]:
-    """`{speaker}-{utterance}` as a regular expression on the file name without its suffix."""
-    if pattern.count("{speaker}") != 1 or pattern.count("{session}") > 1:
-        raise UserError(f"the name pattern '{pattern}' needs {{speaker}} once, as in '{{speaker}}-{{utterance}}'.")
-    fields = {"{speaker}": "(?P<speaker>.+?)", "{session}": "(?P<session>.+?)", "{utterance}": ".+"}
-    return re.compile("".join(fields.get(part, re.escape(part)) for part in re.split(r"(\{\w+\})", pattern)))
-
-
-def _labels(path: Path, folder: Path, pattern: re.Pattern[str] | None, need_speakers: bool) -> list[str]:
+def _labels(path: Path, folder: Path, pattern: NamePattern | None, need_speakers: bool) -> list[str]:
     """The speaker and session parts of one file."""
     parents = list(path.relative_to(folder).parts[:-1])
     if pattern is None:
         if not parents and need_speakers:
             raise UserError(
                 f"{path} is in no speaker's folder. Give each speaker a sub-folder or, if file names hold the "
-                "speaker, set a name pattern: --set data.name_pattern='{speaker}-{utterance}'."
+                "speaker, set a name pattern: --name-pattern '{speaker}-*', or for run.sh "
+                "--set data.name_pattern='{speaker}-*'."
             )
         return parents
-    if (match := pattern.fullmatch(path.stem)) is None:
-        raise UserError(f"{path}: the name does not fit the name pattern. Rename the file or change the pattern.")
-    return [match["speaker"], *([match["session"]] if "session" in match.groupdict() else parents)]
+    labels = pattern.labels(path)
+    return [labels["speaker"], *([labels["session"]] if "session" in labels else parents)]
 
 
 def scan_folder(folder: Path, name_pattern: str | None = None, need_speakers: bool = True) -> DataDir:
     """Folders between the speaker's and the file count as its session."""
-    pattern = _name_pattern(name_pattern) if name_pattern else None
+    pattern = NamePattern(name_pattern) if name_pattern else None
     files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in audio_files(folder)}
     if not files:
         raise UserError(f"{folder} has no wav.scp, no feats.scp and no audio ({' '.join(sorted(AUDIO_SUFFIXES))}).")
