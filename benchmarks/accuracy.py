@@ -16,7 +16,8 @@ from pyspk.data.opening import open_data
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.inference.systems import build_system
-from pyspk.scoring.bootstrap import bootstrap_eers, interval
+from pyspk.report.table import interval_text
+from pyspk.scoring.bootstrap import eer_interval
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.metrics import eer
 from pyspk.scoring.vectors import Vectors
@@ -33,8 +34,8 @@ def main() -> None:
     """Print table rows of EERs in percent, with 95% intervals over speakers."""
 
 
-def _figure(rate: float, bounds: list[float]) -> str:
-    return f"{rate:.2f} ({bounds[0]:.1f} to {bounds[1]:.1f})"
+def _figure(rate: float, bounds: list[float] | None) -> str:
+    return f"{rate:.2f} ({interval_text(bounds)})"
 
 
 @main.command()
@@ -59,7 +60,7 @@ def conditions(corpus: Path, work: Path) -> None:
         for waves in sides:
             embeddings = Vectors(list(whole), pyspk.load(model).embed([wave / INT16_SCALE for wave in waves]))
             scores = build_system(choice, model).score_trials(test.trials, test.vectors, embeddings)
-            bounds = interval(bootstrap_eers(scores, test.is_target, test.speakers))
+            bounds = eer_interval(scores, test.is_target, test.speakers)
             figures.append(_figure(100 * eer(scores, test.is_target), bounds))
         report(name, choice.name, *figures)
 

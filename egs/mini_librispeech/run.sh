@@ -107,8 +107,9 @@ if begin 7 "choose the final model, test, and report"; then
   for part in "${test_sets[@]}"; do
     out=$exp/$part
     if [ "$part" = test ]; then out=$exp; fi
-    "$steps/score_models.sh" --config "$conf" --train-data "$data/train" --valid-data "$data/valid" \
-      --final "$exp/final" --skipped-in "$mfcc" --skipped-in "$exp" "$data/$part" "${models[@]}" "$out"
+    "$steps/test_model.sh" --config "$conf" "${jobs[@]}" --device "$device" --few-shot-seconds 1.5 \
+      --train-data "$data/train" --valid-data "$data/valid" --final "$exp/final" --xvectors-in-models \
+      --skipped-in "$mfcc" --skipped-in "$exp" "${models[@]}" "$data/$part" "$out"
   done
   pyspk results "$work_dir"
 fi

@@ -48,6 +48,11 @@ feature_conf_options = stacked(
 )
 
 
+def list_source(name: str) -> str | Path:
+    """Lists may come from `-` or a command, as in Kaldi."""
+    return name if name == "-" or name.endswith("|") else Path(name)
+
+
 def read_config(config: str | None, overrides: tuple[str, ...]) -> "Config":
     from pyspk.config.files import find_conf
     from pyspk.config.loading import parse_override

@@ -7,7 +7,7 @@ from collections import Counter
 import click
 
 import pyspk
-from pyspk.cli import corpus, data, features, importing, models, recipe, scoring, speakers, stages, training
+from pyspk.cli import corpus, data, evaluation, features, importing, models, recipe, scoring, speakers, stages, training
 from pyspk.cli.logs import logging_of
 from pyspk.jobs.stopping import stop_children, stop_cleanly_on_sigterm
 from pyspk.util.errors import UserError, nearest
@@ -17,6 +17,7 @@ _SECTIONS = {
     "Steps of run.sh": stages,
     "Using a model": speakers,
     "Scoring": scoring,
+    "Evaluation": evaluation,
     "Models": models,
     "Published models": importing,
     "Features": features,

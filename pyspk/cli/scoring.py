@@ -1,12 +1,11 @@
-"""Commands that train back ends, score and evaluate."""
+"""Commands that train back ends, score and calibrate."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pyspk.cli.common import DIRECTORY, PATH, PROBABILITY, json_option, label_column_option, stacked
+from pyspk.cli.common import DIRECTORY, PATH, label_column_option, list_source, stacked
 from pyspk.jobs.outputs import check_outputs
 
 group = click.Group()
@@ -14,11 +13,6 @@ _SHARE = click.FloatRange(min=0)
 _binary_option = click.option("--binary", type=bool, default=True, help="Whether transform.mat and plda are binary.")
 _num_utts_option = click.option("--num-utts", help="num_utts.ark, if ENROLL holds speakers' means.")
 _trial_arguments = stacked(click.argument("trials"), click.argument("enroll"), click.argument("test"))
-
-
-def _source(name: str) -> str | Path:
-    """Lists may come from `-` or a command, as in Kaldi."""
-    return name if name == "-" or name.endswith("|") else Path(name)
 
 
 @group.command("train-backend")
@@ -81,62 +75,10 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")
     cohort = Vectors.read(options["cohort"]).values if options["cohort"] else None
     system = build_system(choice, options["model"], options["backend_dir"], cohort)
-    listed = read_trials(_source(trials), options["label_column"])
+    listed = read_trials(list_source(trials), options["label_column"])
     sides = steps.read_sides(enroll, test, options["model"])
     values = system.score_trials(listed, *sides, steps.read_num_utts(options["num_utts"]))
     listed.write(scores if scores == "-" or scores.startswith("|") else Path(scores), values)
-
-
-def _print_figures(figures: dict[str, Any]) -> None:
-    bounds = "  (95% interval {:.2f} to {:.2f})".format(*figures["eer_interval"]) if "eer_interval" in figures else ""
-    lines = [
-        f"trials   {figures['trials']}, of which {figures['targets']} targets",
-        f"EER      {figures['eer']:.3f}% at threshold {figures['eer_threshold']:.4g}{bounds}",
-        f"         {figures['eer_kaldi']:.3f}% as compute-eer gives it",
-    ]
-    for title, key in (("minDCF", "min_dcf"), ("actDCF", "act_dcf")):
-        costs = (
-            f"{figures[key + suffix]:.4f} (p {prior})"
-            for suffix, prior in (("_0.05", 0.05), ("", 0.01), ("_0.001", 0.001))
-        )
-        lines.append(f"{title}   {', '.join(costs)}")
-    lines.append(f"Cllr     {figures['cllr']:.4f}  (this and actDCF take scores as log-likelihood ratios)")
-    lines += [
-        "FAR {far:g}%: threshold {threshold:.6g}, {miss:.2f}% missed".format(**p) for p in figures["operating_points"]
-    ]
-    click.echo("\n".join(lines))
-
-
-@group.command("eval")
-@json_option
-@click.option("--model", type=DIRECTORY, help="Apply this model's calibration for Cllr and actual DCF.")
-@click.option(
-    "--far", type=PROBABILITY, multiple=True, default=(0.1, 0.01, 0.001), help="False-accept rates, as fractions."
-)
-@click.option(
-    "--bootstrap", type=click.IntRange(min=0), help="Resamplings of speakers; 0 for none.  [default: up to 300]"
-)
-@click.option("--utt2spk", help="Speakers for the resampling.  [default: as the target trials imply]")
-@label_column_option
-@click.argument("trials")
-@click.argument("scores")
-def evaluate(
-    as_json: bool,
-    model: Path | None,
-    far: tuple[float, ...],
-    bootstrap: int | None,
-    utt2spk: str | None,
-    label_column: str | None,
-    trials: str,
-    scores: str,
-) -> None:
-    """Print EER, minDCF, Cllr and thresholds."""
-    from pyspk.scoring.trials import read_trials
-    from pyspk.steps import score as steps
-
-    listed, speakers = read_trials(_source(trials), label_column), steps.read_utt2spk(utt2spk) if utt2spk else None
-    figures = steps.evaluate_scores(listed, listed.labels(trials), _source(scores), model, speakers, far, bootstrap)
-    click.echo(json.dumps(figures)) if as_json else _print_figures(figures)
 
 
 @group.command()
@@ -163,7 +105,7 @@ def calibrate(
     from pyspk.scoring.trials import read_trials
     from pyspk.steps import score as steps
 
-    listed, sides = read_trials(_source(trials), label_column), steps.read_sides(enroll, test, model)
+    listed, sides = read_trials(list_source(trials), label_column), steps.read_sides(enroll, test, model)
     frames = steps.speech_frames(enroll, test) if "duration" in quality else {}
     qualities = calibrating.trial_qualities(listed, *sides, quality, frames)
     llrs = calibrating.calibrate(model, listed, *sides, qualities, steps.read_num_utts(num_utts))

@@ -129,31 +129,3 @@ def select_model(
     from pyspk.steps.select_model import select_model
 
     select_model(models, read_config(config, overrides).backend.preferred_model, valid_data, final)
-
-
-@group.command("score-models")
-@config_options
-@_train_data_option
-@_valid_data_option
-@click.option("--final", type=DIRECTORY, required=True, help="What select-model wrote.")
-@click.option("--skipped-in", type=PATH, multiple=True, help="A folder whose *.skipped lists the report shows.")
-@click.argument("test_data", type=DIRECTORY)
-@_models_argument
-@click.argument("out", type=PATH)
-def score_models(
-    config: str | None,
-    overrides: tuple[str, ...],
-    train_data: Path,
-    valid_data: Path,
-    final: Path,
-    skipped_in: tuple[Path, ...],
-    test_data: Path,
-    models: tuple[Path, ...],
-    out: Path,
-) -> None:
-    """Score MODELS on TEST_DATA, and write the scores, results.json and report.html to OUT."""
-    from pyspk.steps.score_models import Evaluation, score_models
-
-    skipped_lists = [path for folder in skipped_in for path in sorted(folder.glob("*.skipped"))]
-    evaluation = Evaluation(models, final, train_data, valid_data, test_data, skipped_lists)
-    score_models(read_config(config, overrides).backend, evaluation, out)

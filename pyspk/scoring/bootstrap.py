@@ -1,54 +1,105 @@
-"""How much an EER would vary with other speakers. Trials share speakers, so it is speakers that are resampled."""
+"""How much a figure would vary with other speakers. Trials share speakers, so it is speakers that are resampled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from pyspk.scoring.metrics import ErrorCurve
-from pyspk.scoring.trials import Trials
+from pyspk.scoring.trials import Trials, find_id
 from pyspk.util.arrays import Array, number_names
 
+MIN_SPEAKERS = 5
+NO_INTERVAL = (
+    f"An interval cannot be estimated from fewer than {MIN_SPEAKERS} speakers, or where every resampling of the "
+    "speakers gives the same figure."
+)
 _LEVELS = 2000
 # Long lists get fewer resamplings by default; their intervals are narrow anyway.
 _RESAMPLED_TRIALS = 50_000_000
 
+# The number of the enrolled speaker and of the tested speaker, each (trials,).
+Speakers = tuple[Array, Array]
 
-def trial_speakers(trials: Trials, utt2spk: Mapping[str, str] | None = None) -> tuple[Array, Array]:
-    """A speaker number for each side of each trial. Without `utt2spk`, ids joined by target trials are one speaker."""
-    ids = [*trials.enroll_ids, *trials.test_ids]
-    numbers = number_names([utt2spk.get(key, key) for key in ids] if utt2spk else ids)[1]
-    enroll, test = numbers[trials.enroll], numbers[len(trials.enroll_ids) + trials.test]
-    if utt2spk:
-        return enroll, test
+
+def speaker_of(name: str, utt2spk: Mapping[str, str]) -> str:
+    """An id that is not an utterance, such as that of a speaker's enrolment, stands for itself."""
+    utterance = name if name in utt2spk else find_id(name, utt2spk)
+    return name if utterance is None else utt2spk[utterance]
+
+
+def trial_speakers(trials: Trials, utt2spk: Mapping[str, str] | None = None) -> Speakers:
+    """Ids are one speaker if `utt2spk` says so, or if target trials join them."""
     from scipy.sparse import coo_array, csgraph
 
+    ids = [*trials.enroll_ids, *trials.test_ids]
+    names, numbers = number_names([speaker_of(key, utt2spk) for key in ids] if utt2spk else ids)
+    enroll, test = numbers[trials.enroll], numbers[len(trials.enroll_ids) + trials.test]
     joined = trials.labels()
-    graph = coo_array((np.ones(joined.sum(), bool), (enroll[joined], test[joined])), shape=(numbers.max() + 1,) * 2)
-    components = csgraph.connected_components(graph, directed=False)[1]
+    graph = coo_array((np.ones(joined.sum(), bool), (enroll[joined], test[joined])), shape=(len(names), len(names)))
+    _, components = csgraph.connected_components(graph, directed=False)
     return components[enroll], components[test]
 
 
-def bootstrap_eers(
-    scores: Array, is_target: Array, speakers: tuple[Array, Array], replicates: int | None = None
-) -> Array:
-    """EERs of resampled speaker sets. The draws depend on the trials alone, so systems can be compared pairwise."""
+def speaker_draws(speakers: int, replicates: int) -> Iterator[Array]:
+    """How often each speaker is in each resampling, (speakers,). The same counts always give the same draws."""
     rng = np.random.default_rng(0)
+    for _ in range(replicates):
+        yield np.bincount(rng.integers(speakers, size=speakers), minlength=speakers).astype(np.float64)
+
+
+def resampled_curves(
+    scores: Array, is_target: Array, speakers: Speakers, replicates: int | None = None
+) -> Iterator[ErrorCurve]:
+    """The curves of resampled speaker sets; none if too few speakers have target trials.
+
+    The draws depend on the trials alone, so systems can be compared pairwise.
+    """
+    present, numbers = np.unique(np.concatenate(speakers), return_inverse=True)
+    enrolled, tested = np.split(numbers, 2)
+    target_speaker, first, second = enrolled[is_target], enrolled[~is_target], tested[~is_target]
+    if count_target_speakers(is_target, speakers) < MIN_SPEAKERS:
+        return
     levels = np.unique(np.quantile(scores[is_target], np.linspace(0, 1, _LEVELS)))
     level = np.searchsorted(levels, scores, side="right")
-    count = int(max(side.max() for side in speakers)) + 1
-    target_level, target_speaker = level[is_target], speakers[0][is_target]
-    other_level, first, second = level[~is_target], speakers[0][~is_target], speakers[1][~is_target]
-    eers = []
-    for _ in range(replicates or min(max(_RESAMPLED_TRIALS // len(scores), 50), 300)):
-        drawn = np.bincount(rng.integers(count, size=count), minlength=count).astype(np.float64)
+    target_level, nontarget_level = level[is_target], level[~is_target]
+    if replicates is None:
+        replicates = min(max(_RESAMPLED_TRIALS // len(scores), 50), 300)
+    for drawn in speaker_draws(len(present), replicates):
         targets = np.bincount(target_level, drawn[target_speaker], len(levels) + 1)
-        nontargets = np.bincount(other_level, drawn[first] * drawn[second], len(levels) + 1)
+        nontargets = np.bincount(nontarget_level, drawn[first] * drawn[second], len(levels) + 1)
         if targets.any() and nontargets.any():
-            curve = ErrorCurve.from_counts(np.arange(len(targets), dtype=float), targets, nontargets)
-            eers.append(curve.equal_error()[0])
-    return np.array(eers)
+            yield ErrorCurve.from_counts(np.arange(len(targets), dtype=float), targets, nontargets)
 
 
-def interval(eers: Array) -> list[float]:
-    """The central 95%, in percent; everything if there were too few speakers to resample."""
-    return (100 * np.quantile(eers, [0.025, 0.975])).tolist() if len(eers) else [0.0, 100.0]
+def bootstrap_eers(scores: Array, is_target: Array, speakers: Speakers, replicates: int | None = None) -> Array:
+    """The EERs of `resampled_curves`, as fractions."""
+    return np.array([curve.equal_error()[0] for curve in resampled_curves(scores, is_target, speakers, replicates)])
+
+
+def count_target_speakers(is_target: Array, speakers: Speakers) -> int:
+    return len(np.unique(speakers[0][is_target]))
+
+
+def central_range(values: Array, speaker_count: int) -> list[float]:
+    """A 95% interval from resampled `values`.
+
+    Resampling a few speakers understates their spread, so the percentiles move outwards as Student's t does.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    tail = ndtr(stdtrit(speaker_count - 1, 0.025) * np.sqrt(speaker_count / (speaker_count - 1)))
+    return np.quantile(values, [tail, 1 - tail]).tolist()
+
+
+def interval(rates: Array, speaker_count: int) -> list[float] | None:
+    """The `central_range` of resampled fractions, in percent. None where `NO_INTERVAL` holds."""
+    if not len(rates):
+        return None
+    low, high = central_range(100 * rates, speaker_count)
+    return [low, high] if high - low > 1e-9 else None
+
+
+def eer_interval(
+    scores: Array, is_target: Array, speakers: Speakers, replicates: int | None = None
+) -> list[float] | None:
+    return interval(bootstrap_eers(scores, is_target, speakers, replicates), count_target_speakers(is_target, speakers))

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from pyspk.scoring.logistic import fit_llr
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
@@ -31,25 +32,7 @@ class Calibration:
     def fit(cls, scores: Array, is_target: Array, qualities: Qualities | None = None) -> Self:
         """Both classes weigh the same, whatever their counts."""
         measures = sorted(qualities or {})
-        inputs = _inputs(scores, qualities or {}, measures)
-        centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
-        centre[0], spread[spread < 1e-12] = 0, 1
-        standard = (inputs - centre) / spread
-        targets, nontargets = is_target.sum(), (~is_target).sum()
-        weight = np.where(is_target, 0.5 / targets, 0.5 / nontargets)
-        # Platt's softened labels keep the slope finite when the classes do not overlap.
-        doubt = 1 / (min(targets, nontargets) + 2)
-        wanted = np.where(is_target, 1 - doubt, doubt)
-        solution = np.zeros(inputs.shape[1])
-        for _ in range(100):
-            belief = 0.5 + 0.5 * np.tanh(standard @ solution / 2)
-            curvature = (standard.T * (weight * belief * (1 - belief))) @ standard + 1e-9 * np.eye(len(solution))
-            step = np.linalg.solve(curvature, standard.T @ (weight * (wanted - belief)))
-            solution += step / max(1.0, np.abs(step).max() / 2)
-            if np.abs(step).max() < 1e-9:
-                break
-        weights = solution / spread
-        weights[0] -= weights @ centre
+        weights = fit_llr(_inputs(scores, qualities or {}, measures)[:, 1:], is_target)
         if weights[1] <= 0:
             raise UserError("target trials do not score above nontarget trials, so the scores cannot be calibrated.")
         return cls(weights.tolist(), measures)

@@ -5,7 +5,7 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.scoring.trials import Trials
 from pyspk.util.arrays import Array, group_rows, number_names
-from pyspk.util.errors import UserError
+from pyspk.util.errors import UserError, first_few
 
 NONTARGETS_PER_TARGET = 9
 
@@ -45,3 +45,26 @@ def make_trials(data: DataDir, seed: int = 0, max_trials: int = 40_000) -> Trial
     return Trials(utterances, utterances, first, second, speakers[first] == speakers[second]).select(
         np.lexsort((second, first))
     )
+
+
+def make_enrolment_trials(enroll: DataDir, test: DataDir, seed: int = 0, max_trials: int = 200_000) -> Trials:
+    """Every enrolled speaker against every test utterance; past `max_trials`, all targets and a sample of the rest."""
+    speakers, utterances = list(enroll.spk2utt()), test.utterances()
+    positions = {speaker: position for position, speaker in enumerate(speakers)}
+    own_speaker = np.array([positions.get(test["utt2spk"][key], -1) for key in utterances])
+    enrolled = np.flatnonzero(own_speaker >= 0)
+    if not len(enrolled):
+        raise UserError(
+            f"no speaker of {test.path} ({first_few(test.spk2utt())}) is in {enroll.path} ({first_few(speakers)}), "
+            "so there are no target trials. Give the speakers the same names, or list the trials with --trials."
+        )
+    total = len(speakers) * len(utterances)
+    wanted = max(max_trials, (1 + NONTARGETS_PER_TARGET) * len(enrolled)) - len(enrolled)
+    sampled = (
+        np.arange(total)
+        if total <= max_trials
+        else np.random.default_rng(seed).choice(total, min(wanted, total), replace=False)
+    )
+    pairs = np.union1d(sampled, own_speaker[enrolled] * len(utterances) + enrolled)
+    first, second = np.divmod(pairs, len(utterances))
+    return Trials(speakers, utterances, first, second, own_speaker[second] == first).select(np.arange(len(pairs)))

@@ -85,6 +85,12 @@ class ErrorCurve:
         threshold = np.interp(0, gap[around], self.thresholds[around])
         return float(rate), float(threshold)
 
+    def corners(self) -> Self:
+        """The same curve without the points that lie within a horizontal or a vertical stretch."""
+        within = (self.miss[:-2] == self.miss[2:]) | (self.false_accept[:-2] == self.false_accept[2:])
+        kept = np.concatenate([[True], ~within, [True]])
+        return type(self)(self.thresholds[kept], self.miss[kept], self.false_accept[kept])
+
     def min_dcf(self, cost: Cost) -> float:
         return float(cost.of(self.miss, self.false_accept).min())
 

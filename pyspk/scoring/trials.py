@@ -1,5 +1,6 @@
 """Trial lists and score files."""
 
+import hashlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,8 +13,9 @@ from pyspk.data.folder import as_id, utterance_id
 from pyspk.kaldi.streams import as_file, open_output
 from pyspk.scoring.columns import Codes, Columns
 from pyspk.scoring.labels import LABEL_WORDS
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError, first_few
+from pyspk.util.files import digest
 
 _WRITE_BLOCK = 1 << 16
 
@@ -35,6 +37,15 @@ class Trials:
         """The enrolment id and the test id of each trial."""
         rows = zip(self.enroll.tolist(), self.test.tolist(), strict=True)
         return [(self.enroll_ids[enroll], self.test_ids[test]) for enroll, test in rows]
+
+    def identity(self) -> str:
+        """The same for lists of the same trials, in any order."""
+        enroll_ids, enroll = number_names(list(self.enroll_ids))
+        test_ids, test = number_names(list(self.test_ids))
+        codes = 2 * (enroll[self.enroll] * len(test_ids) + test[self.test])
+        if self.is_target is not None:
+            codes += self.is_target
+        return digest(enroll_ids, test_ids, hashlib.sha256(np.sort(codes).tobytes()).hexdigest())
 
     def labels(self, source: object = "the trial list") -> Array:
         if self.is_target is None:

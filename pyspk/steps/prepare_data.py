@@ -20,6 +20,7 @@ from pyspk.data.writing import write_data_dir
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.outputs import check_outputs
+from pyspk.scoring.conditions import read_condition_files
 from pyspk.scoring.make_trials import make_trials
 from pyspk.scoring.trials import Trials, find_id, match_ids, read_trials
 from pyspk.steps.config import Config
@@ -131,10 +132,9 @@ def _set_speakers_aside(config: Config, parts: dict[str, DataDir]) -> dict[str, 
     return parts
 
 
-def _read_own_trials(path: Path, data: DataDir, label_column: str | None) -> Trials:
-    """With the directory's own ids, whether the list has those, paths or file names."""
-    trials, known = read_trials(path, label_column), data["utt2spk"]
-    trials.labels(path)
+def own_ids(names: Sequence[str], data: DataDir, may_be_speakers: bool = False) -> list[str]:
+    """The directory's own id for each name in a trial list, whether that has ids, paths or file names."""
+    known = {*data["utt2spk"], *(speakers_of(data) if may_be_speakers else ())}
     stems = {key: PurePath(entry).stem for key, entry in data.tables.get("wav.scp", {}).items() if key in known}
     uses = Counter(stems.values())
     ids_by_stem = {stem: key for key, stem in stems.items() if uses[stem] == 1}
@@ -143,9 +143,25 @@ def _read_own_trials(path: Path, data: DataDir, label_column: str | None) -> Tri
         stem = find_id(name, ids_by_stem)
         return find_id(name, known) or (ids_by_stem[stem] if stem else name)
 
-    trials.enroll_ids = match_ids([own_id(name) for name in trials.enroll_ids], known, f"utterance in {data.path}")
-    trials.test_ids = match_ids([own_id(name) for name in trials.test_ids], known, f"utterance in {data.path}")
+    wanted = "speaker or utterance" if may_be_speakers else "utterance"
+    return match_ids([own_id(name) for name in names], known, f"{wanted} in {data.path}")
+
+
+def _read_own_trials(path: Path, data: DataDir, label_column: str | None) -> Trials:
+    trials = read_trials(path, label_column)
+    trials.labels(path)
+    trials.enroll_ids, trials.test_ids = own_ids(trials.enroll_ids, data), own_ids(trials.test_ids, data)
     return trials
+
+
+def _with_condition_tables(data: DataDir) -> DataDir:
+    """Add the user's own utt2* and spk2* tables, so that the results can be split by them."""
+    tables = {}
+    for name, table in read_condition_files(data.path).items():
+        keys = speakers_of(data) if name.startswith("spk2") else data["utt2spk"]
+        if kept := {key: value for key, value in table.items() if key in keys}:
+            tables[name] = kept
+    return DataDir(tables | data.tables, data.path)
 
 
 def trial_list_bytes(trials: Trials) -> bytes:
@@ -154,7 +170,7 @@ def trial_list_bytes(trials: Trials) -> bytes:
         return Path(folder, "trials").read_bytes()
 
 
-def _notes_on_test_set(test: DataDir, parts: dict[str, DataDir], was_set_aside: bool) -> list[str]:
+def notes_on_test_set(test: DataDir, training_speakers: set[str], was_set_aside: bool = False) -> list[str]:
     notes = []
     if is_synthetic(test.path):
         notes.append(
@@ -163,7 +179,7 @@ def _notes_on_test_set(test: DataDir, parts: dict[str, DataDir], was_set_aside: 
         )
     if was_set_aside:
         notes.append(f"The {len(speakers_of(test))} test speakers were set aside from the training data.")
-    if shared := sorted(speakers_of(test) & (speakers_of(parts["train"]) | speakers_of(parts["valid"]))):
+    if shared := sorted(speakers_of(test) & training_speakers):
         notes.append(
             f"{len(shared)} test speakers are also training speakers ({first_few(shared)}), so these error rates "
             "are lower than they would be for unseen speakers."
@@ -181,6 +197,9 @@ def prepare_data(config: Config, sources: Sources, target: Path) -> None:
     _check_features_agree(config, parts)
     parts = _set_speakers_aside(config, parts)
 
+    parts |= {part: _with_condition_tables(data) for part, data in parts.items() if part.startswith("test")}
+    training_speakers = speakers_of(parts["train"]) | speakers_of(parts["valid"])
+
     other_files: dict[str, dict[str, bytes]] = {"train": {}}
     for part, data in parts.items():
         check_outputs([target / part, target / part / "trials"], given)
@@ -190,7 +209,9 @@ def prepare_data(config: Config, sources: Sources, target: Path) -> None:
                 trials = _read_own_trials(own_lists[part], data, sources.label_column)
             else:
                 trials = make_trials(data, config.data.seed, config.data.max_trials)
-            notes = [] if part == "valid" else _notes_on_test_set(data, parts, was_set_aside=not sources.tests)
+            notes = (
+                [] if part == "valid" else notes_on_test_set(data, training_speakers, was_set_aside=not sources.tests)
+            )
             summary = json.dumps(dataclasses.asdict(PartSummary(part not in own_lists, notes)))
             other_files[part] = {"trials": trial_list_bytes(trials), _SUMMARY_FILE: summary.encode()}
             size += f", {len(trials)} trials"

@@ -1,20 +1,16 @@
-"""Scoring, evaluating and training back ends from files."""
+"""Scoring and training back ends from files."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.kaldi.streams import as_file
 from pyspk.kaldi.tables import files_read
 from pyspk.kaldi.text_tables import Table, read_counts, read_table
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.bootstrap import bootstrap_eers, interval, trial_speakers
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.estimation import adapt_plda
-from pyspk.scoring.metrics import evaluate
-from pyspk.scoring.trials import Trials, read_scores
 from pyspk.scoring.vectors import Vectors, checked_vectors
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
@@ -92,29 +88,6 @@ def adapt_backend(backend: Backend, xvectors: str, **scales: float) -> Backend:
     vectors = Vectors.read(xvectors).values
     recentred = dataclasses.replace(backend, mean=vectors.mean(axis=0, dtype=float).astype(vectors.dtype))
     return dataclasses.replace(recentred, plda=adapt_plda(backend.plda, recentred.project(vectors), **scales))
-
-
-def evaluate_scores(
-    trials: Trials,
-    is_target: Array,
-    scores_file: str | Path,
-    model: Path | None,
-    utt2spk: Table | None,
-    false_accept_rates: tuple[float, ...],
-    replicates: int | None,
-) -> dict[str, Any]:
-    """Scores count as log-likelihood ratios as they are, or after the calibration of `model`."""
-    llrs = scores = read_scores(scores_file, trials)
-    if model is not None:
-        if (calibration := SystemChoice.read(model).calibration) is None:
-            raise UserError(f"{model} has no calibration. Run pyspk calibrate.")
-        llrs = calibration.apply(scores)
-    figures = evaluate(scores, is_target, llrs, false_accept_rates)
-    if replicates != 0:
-        figures["eer_interval"] = interval(
-            bootstrap_eers(scores, is_target, trial_speakers(trials, utt2spk), replicates)
-        )
-    return figures
 
 
 def speech_frames(*rspecifiers: str) -> dict[str, int]:

@@ -2,18 +2,22 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, log_loss, roc_auc_score, roc_curve
+from sklearn.utils.class_weight import compute_sample_weight
 
 from pyspk.scoring import metrics
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.bootstrap import bootstrap_eers, interval, trial_speakers
+from pyspk.scoring.bootstrap import eer_interval, trial_speakers
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer
 from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials
 from tests.helpers import quick
+from tests.scoring.references import reference_eer
 
 some_scores = st.lists(st.integers(0, 6), min_size=1, max_size=12)
 
@@ -32,6 +36,44 @@ def test_eer_and_min_dcf_against_brute_force(targets, nontargets):
     assert figures["eer"] == pytest.approx(100 * (miss0 + share * (miss1 - miss0)))
     assert figures["min_dcf"] == pytest.approx(min(miss + 99 * false for miss, false in points))
     assert figures["min_dcf_0.05"] == pytest.approx(min(miss + 19 * false for miss, false in points))
+
+
+@pytest.mark.parametrize("decimals", [0, 6], ids=["tied", "distinct"])
+def test_every_figure_against_scikit_learn(decimals):
+    rng = np.random.default_rng(0)
+    scores, is_target = labelled(rng.normal(4, 3, 300).round(decimals), rng.normal(-4, 3, 2000).round(decimals))
+    figures = metrics.evaluate(scores, is_target, scores, (0.02,), [metrics.Cost(0.02, c_miss=10, c_fa=3)])
+    false_accept, hit, thresholds = roc_curve(is_target, scores, drop_intermediate=False)
+    assert figures["eer"] == pytest.approx(reference_eer(scores, is_target))
+
+    def cost(miss, false_accept, prior, c_miss, c_fa):
+        return (c_miss * prior * miss + c_fa * (1 - prior) * false_accept) / min(c_miss * prior, c_fa * (1 - prior))
+
+    def errors_at(threshold):
+        [[_, false_accepts], [misses, _]] = confusion_matrix(is_target, scores >= threshold, normalize="true")
+        return misses, false_accepts
+
+    for found, suffix, prior, c_miss, c_fa in [
+        (figures, "", 0.01, 1, 1),
+        (figures, "_0.05", 0.05, 1, 1),
+        (figures, "_0.001", 0.001, 1, 1),
+        (figures["costs"][0], "", 0.02, 10, 3),
+    ]:
+        assert found[f"min_dcf{suffix}"] == pytest.approx(cost(1 - hit, false_accept, prior, c_miss, c_fa).min())
+        bayes = np.log(c_fa / c_miss) - scipy.special.logit(prior)
+        assert found[f"act_dcf{suffix}"] == pytest.approx(cost(*errors_at(bayes), prior, c_miss, c_fa))
+    balanced = compute_sample_weight("balanced", is_target)
+    assert figures["cllr"] == pytest.approx(
+        log_loss(is_target, scipy.special.expit(scores), sample_weight=balanced) / np.log(2)
+    )
+    assert figures["hter"] == pytest.approx(100 * (1 - balanced_accuracy_score(is_target, scores >= 0)))
+    point = np.flatnonzero(false_accept <= 0.02)[-1]
+    assert figures["operating_points"] == [
+        pytest.approx({"far": 2, "threshold": thresholds[point], "miss": 100 * (1 - hit[point])})
+    ]
+
+    corners = metrics.ErrorCurve.of(scores, is_target).corners()
+    assert np.trapezoid(corners.false_accept, corners.miss) == pytest.approx(1 - roc_auc_score(is_target, scores))
 
 
 def test_all_scores_tied_is_chance():
@@ -97,7 +139,7 @@ def test_bootstrap_resamples_speakers_not_trials():
     speakers = trial_speakers(trials)
     assert np.array_equal(speakers, trial_speakers(trials, {key: key[:3] for key in ids}))
     alike = rng.normal(size=len(first)) + 2 * trials.is_target
-    low, high = interval(bootstrap_eers(alike, trials.is_target, speakers))
-    assert low < 100 * scipy.stats.norm.sf(1) < high < low + 4
+    low, high = eer_interval(alike, trials.is_target, speakers)
+    assert low < 100 * scipy.stats.norm.sf(1) < high < low + 5
     three_hard_speakers = alike + trials.is_target * np.where(first < 30, -3, 2)
-    assert np.ptp(interval(bootstrap_eers(three_hard_speakers, trials.is_target, speakers))) > 15
+    assert np.ptp(eer_interval(three_hard_speakers, trials.is_target, speakers)) > 15

@@ -53,7 +53,9 @@ def test_progress_grows_and_is_right_after_a_resume(cli, monkeypatch):
     assert Path("broken/weights.safetensors").read_bytes() == Path("whole/weights.safetensors").read_bytes()
     board = EventAccumulator("broken/tensorboard").Reload()
     assert [event.step for event in board.Tensors("progress/loss")] == [row.step for row in rows]
-    assert plots.loss_curves({"model": Path("whole")}) != plots.loss_curves({"model": STORED / "model"})
+    logged, validated = plots.loss_curves({"logged": Path("whole"), "not logged": STORED / "model"}).lines
+    assert list(logged.get_ydata()) == [row.loss for row in rows]
+    assert list(validated.get_ydata()) == [row["loss"] for row in history(STORED / "model")]
 
 
 def test_a_checkpoint_without_progress_is_logged_from_where_it_resumes(cli):

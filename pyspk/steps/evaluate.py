@@ -1,0 +1,80 @@
+"""Evaluating and fusing score files."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pyspk.jobs.outputs import check_outputs
+from pyspk.kaldi.text_tables import read_table
+from pyspk.scoring import fusion
+from pyspk.scoring.choice import SystemChoice
+from pyspk.scoring.conditions import ConditionTable, Side
+from pyspk.scoring.evaluation import Evaluation, Figures
+from pyspk.scoring.trials import read_scores, read_trials
+from pyspk.util.errors import UserError
+
+log = logging.getLogger(__name__)
+_NUMBER = r"-?\d+(?:\.\d+)?"
+_WITH_EDGES = re.compile(rf"(.+):({_NUMBER}(?:,{_NUMBER})*)")
+
+
+def _path_and_edges(argument: str) -> tuple[Path, list[float]]:
+    match = _WITH_EDGES.fullmatch(argument)
+    if match is None or Path(argument).exists():
+        return Path(argument), []
+    return Path(match[1]), [float(edge) for edge in match[2].split(",")]
+
+
+def read_condition_table(argument: str) -> ConditionTable:
+    """`argument` is a table's path, or `PATH:2,5,10` to put its numbers into ranges with these edges."""
+    return ConditionTable.read(*_path_and_edges(argument))
+
+
+def evaluate_scores(
+    evaluation: Evaluation, scores_file: str | Path, model: Path | None, are_llrs: bool, by: Sequence[str], side: Side
+) -> Figures:
+    """Scores count as log-likelihood ratios only after the calibration of `model`, or if `are_llrs` says so."""
+    scores = read_scores(scores_file, evaluation.trials)
+    llrs = scores if are_llrs else None
+    if model is not None:
+        if (calibration := SystemChoice.read(model).calibration) is None:
+            raise UserError(f"{model} has no calibration. Run pyspk calibrate.")
+        llrs = calibration.apply(scores)
+    figures = evaluation.figures(scores, llrs)
+    for argument in by:
+        table, beside = read_condition_table(argument), _path_and_edges(argument)[0].parent / "utt2spk"
+        utt2spk = evaluation.utt2spk
+        if table.is_of_speakers and beside.is_file():
+            utt2spk = {**read_table(beside, (2,)), **utt2spk}
+        conditions = table.split(evaluation.trials, utt2spk, side)
+        figures.setdefault("conditions", []).extend(evaluation.by_condition(table.name, conditions, scores, llrs))
+    return figures
+
+
+def fuse_scores(
+    train_trials: Path,
+    train_scores: Sequence[Path],
+    trials: Path,
+    scores: Sequence[Path],
+    target: str | Path,
+    label_column: str | None,
+) -> None:
+    """`train_scores` and `scores` each have a file for every system, in the same order."""
+    if len(train_scores) != len(scores):
+        raise UserError(
+            f"there are {len(train_scores)} --train-scores, but {len(scores)} score files between TRIALS and OUT. "
+            "Give each system's scores on both lists, in the same order."
+        )
+    check_outputs([Path(target)], [train_trials, *train_scores, trials, *scores])
+    training, tested = read_trials(train_trials, label_column), read_trials(trials, label_column)
+    is_target = training.labels(train_trials)
+    fusion.check_unseen(tested, training)
+    on_training = np.column_stack([read_scores(path, training) for path in train_scores])
+    on_tested = np.column_stack([read_scores(path, tested) for path in scores])
+    llrs, (offset, *weights) = fusion.fuse(on_training, is_target, on_tested)
+    tested.write(target, llrs)
+    terms = " ".join(f"{weight:+.4g} x {path}" for weight, path in zip(weights, scores, strict=True))
+    log.info("Wrote the log-likelihood ratios %.4g %s. Evaluate them with pyspk eval --llr.", offset, terms)

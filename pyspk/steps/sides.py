@@ -1,0 +1,80 @@
+"""A model's embeddings of the two sides of a test set's trials."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pyspk.inference.calibrating import trial_qualities
+from pyspk.kaldi.text_tables import read_counts
+from pyspk.scoring.calibration import Qualities
+from pyspk.scoring.system import System
+from pyspk.scoring.trials import Trials
+from pyspk.scoring.vectors import Vectors
+from pyspk.util.arrays import Array, unit_length
+
+# Embeddings of the same audio differ by rounding alone.
+_SAME_AUDIO_DISTANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """`frames` has each id's frames of speech, and `members` the utterances behind each id that is a speaker."""
+
+    vectors: Vectors
+    frames: Mapping[str, int]
+    members: Mapping[str, list[str]]
+
+    @classmethod
+    def read(cls, directory: Path, spk2utt: Mapping[str, list[str]] | None = None) -> Self:
+        """From what extraction wrote. With `spk2utt`, each speaker's mean is there beside the utterances."""
+        vectors, frames = Vectors.read(directory / "xvector.ark"), read_counts(directory / "utt2num_frames")
+        if spk2utt is None:
+            return cls(vectors, frames, {})
+        means = Vectors.read(directory / "spk_xvector.ark")
+        members = {speaker: [key for key in spk2utt[speaker] if key in frames] for speaker in means.keys}
+        totals = {speaker: sum(frames[key] for key in keys) for speaker, keys in members.items()}
+        return cls(Vectors.collect([*vectors, *means]), frames | totals, members)
+
+    def utterances_of(self, key: str) -> list[str]:
+        return self.members.get(key, [key])
+
+    def rows(self, keys: Collection[str]) -> Array:
+        return self.vectors.values[[self.vectors.rows[key] for key in keys]]
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Without separate enrolment data, `enroll` is `test`."""
+
+    enroll: Embedded
+    test: Embedded
+
+    def are_embedded(self, trials: Trials) -> Array:
+        """Booleans (trials,)."""
+        has_enrolment = np.array([key in self.enroll.frames for key in trials.enroll_ids])
+        has_test = np.array([key in self.test.frames for key in trials.test_ids])
+        return has_enrolment[trials.enroll] & has_test[trials.test]
+
+    def test_their_enrolment(self, trials: Trials) -> Array:
+        """Booleans (trials,): the target trials whose test audio is also enrolled, under whatever name."""
+        repeated = np.zeros(len(trials), bool)
+        for row in np.flatnonzero(trials.labels()):
+            enrolled = self.enroll.rows(self.enroll.utterances_of(trials.enroll_ids[trials.enroll[row]]))
+            tested = self.test.rows([trials.test_ids[trials.test[row]]])
+            distances = np.linalg.norm(unit_length(enrolled) - unit_length(tested), axis=1)
+            repeated[row] = distances.min() < _SAME_AUDIO_DISTANCE
+        return repeated
+
+    def scores(self, system: System, trials: Trials) -> Array:
+        counts = {key: len(self.enroll.utterances_of(key)) for key in trials.enroll_ids}
+        return system.score_trials(trials, self.enroll.vectors, self.test.vectors, counts)
+
+    def qualities(self, trials: Trials, measures: Collection[str]) -> Qualities:
+        """The two directories may use one id for different audio, so each side gets its own frames."""
+        vectors = self.enroll.vectors, self.test.vectors
+        enroll = trial_qualities(trials, *vectors, measures, {**self.test.frames, **self.enroll.frames})
+        test = trial_qualities(trials, *vectors, measures, {**self.enroll.frames, **self.test.frames})
+        return {measure: (enroll[measure][0], test[measure][1]) for measure in measures}
