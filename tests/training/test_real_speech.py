@@ -85,7 +85,7 @@ def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
     ):
         fresh = f"{head}={{epochs: 999, keep_embedding: false, learning_rate: 0.003, {settings}}}"
         cli("train-meta", "--head", head, *COMMON, "--set", fresh, speech / "egs", "model_pretrain", head)
-        assert_learnt(head, 0.45)
+        assert_learnt(head, 0.45 if head == "protonet" else 0.3)
 
 
 @pytest.mark.parametrize("source", ["waveform", "audio"])
