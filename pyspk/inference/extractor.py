@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pyspk.inference.graphs import load_graph
+from pyspk.inference.onnx_embedder import OnnxEmbedder
 from pyspk.model.card import ModelCard
-from pyspk.model.weights import load_network
+from pyspk.nn.chunks import ChunkEmbedder, evenly_spaced_crops
 from pyspk.nn.config import POOLING_LAYER
-from pyspk.nn.devices import choose_device, choose_dtype
-from pyspk.nn.embedder import Embedder, evenly_spaced_crops
+from pyspk.nn.gpus import has_nvidia_gpu
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
@@ -25,16 +26,47 @@ class Crops:
     keep: bool
 
 
+def _chosen_device(name: str) -> str:
+    if name != "auto":
+        return name
+    if not has_nvidia_gpu():
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _torch_embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:
+    from pyspk.model.weights import load_network
+    from pyspk.nn.devices import choose_device, choose_dtype, leaving_no_trace
+    from pyspk.nn.embedder import Embedder
+
+    chosen = choose_device(device)
+    with leaving_no_trace():
+        network = load_network(model, card).to(chosen)
+    return Embedder(network, card.min_chunk, card.max_chunk, layer, choose_dtype(precision, chosen))
+
+
+def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:
+    device = _chosen_device(device)
+    # A user's own class may branch on its input, which a traced graph would silently ignore.
+    suits_onnx = device == "cpu" and precision == "fp32" and not card.network.import_paths
+    if suits_onnx and (graph := load_graph(model, card, layer)):
+        return OnnxEmbedder(graph, card.max_chunk)
+    return _torch_embedder(model, card, device, precision, layer)
+
+
 class Extractor:
+    """It runs on ONNX Runtime on a CPU, and otherwise on torch. Once made, it never reads the directory again."""
+
     def __init__(self, model: Path, device: str = "auto", precision: str = "fp32", layer: int | None = None) -> None:
         self.card = card = ModelCard.read(model)
         if layer is not None and card.network.relation and layer != card.network.embedding_layer:
             raise UserError("a relation network's embedding is its last layer; its module could score no other.")
         if layer is not None and not POOLING_LAYER <= layer < len(card.network.dense):
             raise UserError(f"{model} has the layers -1 (pooling) to {len(card.network.dense) - 1}, not {layer}.")
-        chosen = choose_device(device)
-        network = load_network(model, card).to(chosen)
-        self._embedder = Embedder(network, card.min_chunk, card.max_chunk, layer, choose_dtype(precision, chosen))
+        layer = card.network.embedding_layer if layer is None else layer
+        self._embedder = _embedder(model, card, device, precision, layer)
 
     def __call__(self, inputs: Iterable[tuple[str, Array]], crops: Crops | None = None) -> Iterator[tuple[str, Array]]:
         """(key, (frames, dim)) -> (key, embedding)"""

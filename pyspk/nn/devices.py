@@ -1,6 +1,7 @@
 """Choosing the device and the arithmetic."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,8 @@ import torch
 from pyspk.util.errors import UserError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# The flags are global, so two threads at once would restore each other's.
+_CUDNN_FLAGS = threading.RLock()
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -41,7 +44,28 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 
 @contextmanager
-def strict_float32() -> Iterator[None]:
+def strict_float32(device: torch.device) -> Iterator[None]:
     """cuDNN would otherwise round float32 convolutions to TF32."""
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+    if device.type != "cuda":
+        yield
+        return
+    with _CUDNN_FLAGS, torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch from starting OpenMP's threads, which a forked process would wait for in vain."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """For loading a network inside someone else's program, whose random state it must not advance."""
+    with one_thread(), torch.random.fork_rng(devices=[]):
         yield

@@ -12,5 +12,5 @@ class Pointwise(nn.Conv1d):
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, inputs, time) -> (batch, outputs, time)"""
         # A dilation changes nothing here, except that torch then takes oneDNN over MKL: twice as fast on AMD.
-        dilation = 2 if frames.is_cpu and not torch.compiler.is_exporting() else 1
+        dilation = 2 if frames.is_cpu and not torch.jit.is_tracing() else 1
         return functional.conv1d(frames, self.weight, self.bias, dilation=dilation)

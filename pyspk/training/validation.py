@@ -13,7 +13,8 @@ from pyspk.egs.store import Chunks, Egs
 from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import network_inputs
 from pyspk.features.source import choose_source
-from pyspk.nn.embedder import Embedder, pad_by_edges
+from pyspk.nn.chunks import pad_by_edges
+from pyspk.nn.embedder import Embedder
 from pyspk.nn.network import Network
 from pyspk.nn.relation import RelationScorer
 from pyspk.scoring.backend import Backend

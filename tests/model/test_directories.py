@@ -5,7 +5,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -19,6 +18,7 @@ from pyspk.nn.network import Network
 from pyspk.scoring.choice import SystemChoice
 from pyspk.training.checkpoints import read_checkpoint
 from pyspk.util.errors import UserError
+from pyspk.util.onnx_sessions import open_session
 from tests.helpers import ROOT, SMALL_NETWORKS, relative_error, speech_like, wav, write
 
 STORED = ROOT / "tests" / "formats" / "v1"
@@ -31,7 +31,7 @@ def test_onnx_export_of_every_encoder(cli, name):
     save_model(Path("model"), ModelCard(network.config, 30, PREPARED, 25, 10000), network.state_dict())
     cli("export", "--format", "onnx", "model", "model.onnx")
     features = torch.randn(2, 333, 30)
-    [found] = onnxruntime.InferenceSession("model.onnx").run(None, {"features": features.numpy()})
+    [found] = open_session(Path("model.onnx").read_bytes()).run(None, {"features": features.numpy()})
     assert relative_error(found, network.embed(features).detach().numpy()) < 1e-4
     assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
     if name != "xvector":

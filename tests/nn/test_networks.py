@@ -9,9 +9,10 @@ from pyspk.features.frontend import sliding_cmn
 from pyspk.features.options import FbankOptions, MfccOptions
 from pyspk.features.spectral import FeatureExtractor
 from pyspk.nn import network as network_module
+from pyspk.nn.chunks import evenly_spaced_crops
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.ecapa import SeRes2Block
-from pyspk.nn.embedder import Embedder, evenly_spaced_crops
+from pyspk.nn.embedder import Embedder
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands
 from pyspk.nn.network import Network
 from pyspk.nn.pooling import AttentivePooling, StatisticsPooling

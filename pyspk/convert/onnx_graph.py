@@ -1,0 +1,92 @@
+"""Tracing a network into an ONNX graph."""
+
+import io
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from pyspk.model.card import ModelCard
+from pyspk.nn.network import Network
+from pyspk.util.onnx_sessions import open_session
+
+OPSET = 18
+TOLERANCE = 1e-3
+_EXPORTER = threading.Lock()  # It keeps its state in globals.
+
+
+class ExportError(Exception):
+    """The network has no graph that computes the same."""
+
+
+class _Embedding(nn.Module):
+    def __init__(self, network: Network, layer: int | None) -> None:
+        super().__init__()
+        self.network, self._layer = network, layer
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.network.embed(features, layer=self._layer)
+
+
+def _swap_last_axes(graph: Any, tensor: Any) -> Any:
+    """`Tensor.mT`, which the tracing exporter lacks."""
+    rank = tensor.type().dim()
+    return graph.op("Transpose", tensor, perm_i=[*range(rank - 2), rank - 1, rank - 2])
+
+
+def _example(network: Network, batch: int, frames: int) -> Tensor:
+    features = torch.randn(batch, frames, network.feature_dim, generator=torch.Generator().manual_seed(frames))
+    if (norm := network.input_norm) is None or norm.running_var is None or norm.running_mean is None:
+        return features
+    return features * norm.running_var.sqrt() + norm.running_mean
+
+
+def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
+    """Tracing takes 0.05 to 1 s, a small part of what the exporter that builds on torch.export needs."""
+    file = io.BytesIO()
+    with _EXPORTER, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.register_custom_op_symbolic("aten::mT", _swap_last_axes, OPSET)
+        torch.onnx.export(
+            module,
+            (example,),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=["features"],
+            output_names=["embedding"],
+            dynamic_axes={"features": {0: "batch", 1: "frames"}, "embedding": {0: "batch"}},
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+def _largest_error(graph: onnx.ModelProto, embedding: _Embedding, min_frames: int) -> float:
+    """Relative to torch, at other sizes than the traced one."""
+    session, errors = open_session(graph.SerializeToString()), []
+    for batch, frames in ((1, min_frames), (3, min_frames + 37), (1, min_frames + 410)):
+        features = _example(embedding.network, batch, frames)
+        with torch.no_grad():
+            expected = embedding(features).numpy()
+        [found] = session.run(None, {"features": features.numpy()})
+        errors.append(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-30))
+    return float(np.max(errors))
+
+
+def network_graph(network: Network, card: ModelCard, layer: int | None = None) -> tuple[onnx.ModelProto, float]:
+    """`features` (batch, frames, dim) -> `embedding` (batch, size), and its largest relative error.
+
+    The graph's metadata has `min_frames`, the fewest that it may be given.
+    """
+    embedding, min_frames = _Embedding(network, layer).eval(), max(card.min_chunk, network.context)
+    try:
+        graph = _trace(embedding, _example(network, 2, min_frames + 60))
+        error = _largest_error(graph, embedding, min_frames)
+    except Exception as failure:  # The errors of the exporter and of ONNX Runtime share no narrower class.
+        raise ExportError(str(failure).strip().partition("\n")[0]) from failure
+    if not error <= TOLERANCE:
+        raise ExportError(f"its graph is off by {error:.1e}")
+    graph.metadata_props.add(key="min_frames", value=str(min_frames))
+    return graph, error

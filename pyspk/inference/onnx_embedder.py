@@ -1,0 +1,39 @@
+"""Embedding with ONNX Runtime, on a CPU."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from pyspk.jobs.ranks import usable_cores
+from pyspk.nn.chunks import Batch, ChunkEmbedder
+from pyspk.util.arrays import Array
+from pyspk.util.onnx_sessions import open_session
+
+# Larger batches only fall out of the cache.
+_BATCH_FRAMES = 900
+
+
+def _threads() -> int:
+    """Launchers share the cores among their jobs through OMP_NUM_THREADS."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(given), 1) if given.isdecimal() else usable_cores()
+
+
+class OnnxEmbedder(ChunkEmbedder):
+    """Each batch runs on one thread, so results do not depend on the cores, and no thread outlives a call."""
+
+    def __init__(self, graph: bytes, max_chunk: int) -> None:
+        self._session = open_session(graph)
+        min_chunk = int(self._session.get_modelmeta().custom_metadata_map["min_frames"])
+        super().__init__(min_chunk, max_chunk, _BATCH_FRAMES)
+
+    def embed_batches(self, batches: list[Batch]) -> Array:
+        threads = min(_threads(), len(batches))
+        if threads == 1:
+            return np.concatenate([self._embed_batch(batch) for batch in batches])
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(self._embed_batch, batches)))
+
+    def _embed_batch(self, batch: Batch) -> Array:
+        return self._session.run(None, {"features": np.stack(batch, dtype=np.float32)})[0]

@@ -1,0 +1,105 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from pyspk.convert import onnx_graph
+from pyspk.features.frontend import PREPARED
+from pyspk.inference.extractor import Extractor
+from pyspk.inference.graphs import CACHE_FOLDER
+from pyspk.model.card import ModelCard
+from pyspk.model.weights import save_model
+from pyspk.nn.config import NetworkConfig
+from pyspk.nn.embedder import Embedder
+from pyspk.nn.network import Network
+from tests.helpers import ROOT, SMALL_NETWORKS, relative_error
+
+_rng = np.random.default_rng(0)
+UTTERANCES = [(str(frames), _rng.normal(size=(frames, 30)).astype("f")) for frames in (150, 3, 150, 149, 701)]
+
+
+def saved(directory, name="xvector", seed=0):
+    torch.manual_seed(seed)
+    network = Network(NetworkConfig(**SMALL_NETWORKS[name]), 30).eval()
+    save_model(Path(directory), ModelCard(network.config, 30, PREPARED, 5, 300), network.state_dict())
+    return network
+
+
+def embeds_as(extractor, network, layer=None):
+    pairs = zip(extractor(UTTERANCES), Embedder(network, 5, 300, layer)(UTTERANCES), strict=True)
+    return all(key == same and relative_error(found, expected) < 1e-4 for (key, found), (same, expected) in pairs)
+
+
+@pytest.mark.parametrize("name", SMALL_NETWORKS)
+def test_onnx_runtime_agrees_with_torch(name, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    network = saved("model", name)
+    assert embeds_as(Extractor(Path("model"), "cpu"), network)
+    assert Path("model", CACHE_FOLDER, "layer0.fp32").is_file()
+
+
+def test_a_stale_foreign_or_damaged_graph_is_never_used():
+    model, cached = Path("model"), Path("model", CACHE_FOLDER, "layer0.fp32")
+    first = saved(model)
+    loaded = Extractor(model, "cpu")
+    second = saved(model, seed=1)
+    assert embeds_as(Extractor(model, "cpu"), second) and embeds_as(loaded, first)
+    assert embeds_as(Extractor(model, "cpu", layer=1), second, layer=1)
+    shutil.copy(cached.with_name("layer1.fp32"), cached)
+    assert embeds_as(Extractor(model, "cpu"), second)
+    content = cached.read_bytes()
+    cached.write_bytes(content[:20_000] + bytes(4_000) + content[24_000:])
+    assert embeds_as(Extractor(model, "cpu"), second)
+
+
+@pytest.mark.parametrize("obstacle", ["file", "link"])
+def test_a_directory_that_takes_no_cache_still_works(obstacle):
+    network, cache, elsewhere = saved("model"), Path("model", CACHE_FOLDER), Path("elsewhere").absolute()
+    elsewhere.mkdir()
+    cache.touch() if obstacle == "file" else cache.symlink_to(elsewhere)  # Permissions would not stop root.
+    assert embeds_as(Extractor(Path("model"), "cpu"), network)
+    assert not any(elsewhere.iterdir())
+
+
+def test_a_network_that_will_not_export_runs_on_torch(monkeypatch):
+    network = saved("model")
+    monkeypatch.setattr(onnx_graph, "TOLERANCE", -1)
+    assert embeds_as(Extractor(Path("model"), "cpu"), network)
+    assert not Path("model", CACHE_FOLDER).exists()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_loading_leaves_torch_as_it_was(precision):
+    saved("model")
+    state = torch.get_rng_state()
+    list(Extractor(Path("model"), "cpu", precision)(UTTERANCES))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+SERVICE = """
+import os, signal, sys, numpy as np, pathlib
+from pyspk.inference.extractor import Extractor
+extractor = Extractor(pathlib.Path("model"), "cpu", sys.argv[1])
+inputs = [("", np.ones((frames, 30), "f")) for frames in (300, 299, 298, 297)]
+list(extractor(inputs))
+if os.fork() == 0:
+    signal.alarm(20)
+    list(extractor(inputs))
+    sys.exit(0)
+print(os.wait()[1], "torch" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(("precision", "imports_torch"), [("fp32", False), ("bf16", True)])
+def test_a_service_may_fork_and_a_cached_graph_needs_no_torch(precision, imports_torch):
+    saved("model")
+    Extractor(Path("model"), "cpu")
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(ROOT)}
+    del environment["ORT_DISABLE_TELEMETRY"]  # The service must see to that itself.
+    output = subprocess.check_output([sys.executable, "-c", SERVICE, precision], env=environment, text=True)
+    assert output.split() == ["0", str(imports_torch)]
