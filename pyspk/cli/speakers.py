@@ -38,7 +38,7 @@ _model_argument = click.argument("model", type=DIRECTORY)
 @click.option("--crop-frames", type=COUNT, default=200)
 @click.option("--keep-crops", is_flag=True, help="Write the crops' embeddings as a matrix.")
 @click.option("--npz", is_flag=True, help="Also write xvector.npz, with the arrays ids and embeddings.")
-@click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16"]), default="fp32")
+@click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32")
 @device_option
 @_model_argument
 @click.argument("data", type=DIRECTORY)

@@ -29,7 +29,9 @@ class _Embedding(nn.Module):
         self.network, self._layer = network, layer
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.network.embed(features, layer=self._layer)
+        # Given lengths, a TDNN pools by matrix products, which ONNX Runtime does several times as fast as means.
+        lengths = torch.full((1,), features.shape[1]) if self.network.config.is_tdnn else None
+        return self.network.embed(features, lengths, self._layer)
 
 
 def _swap_last_axes(graph: Any, tensor: Any) -> Any:

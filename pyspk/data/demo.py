@@ -75,6 +75,13 @@ def _write_speaker(folder: Path, rng: np.random.Generator) -> None:
             write_audio(folder / session / f"{folder.name}-{session}-{take}.wav", wave, RATE)
 
 
+def example_speech(count: int) -> list[Array]:
+    """Always the same recordings, each of another voice, at RATE and on the int16 scale."""
+    rng = np.random.default_rng(0)
+    voices = [_Voice.draw(rng) for _ in range(count)]
+    return [_recording(voice, voice.pitch, np.ones(1), rng).astype(np.float32) for voice in voices]
+
+
 def make_demo(directory: Path, train_speakers: int = 100, test_speakers: int = 20, seed: int = 0) -> None:
     """Write `train/` and `test/` as speaker/session/utterance.wav."""
 

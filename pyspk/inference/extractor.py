@@ -48,11 +48,13 @@ def _torch_embedder(model: Path, card: ModelCard, device: str, precision: str, l
 
 
 def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:
-    device = _chosen_device(device)
+    device = "cpu" if (device, precision) == ("auto", "int8") else _chosen_device(device)
     # A user's own class may branch on its input, which a traced graph would silently ignore.
-    suits_onnx = device == "cpu" and precision == "fp32" and not card.network.import_paths
-    if suits_onnx and (graph := load_graph(model, card, layer)):
-        return OnnxEmbedder(graph, card.max_chunk)
+    suits_onnx = device == "cpu" and precision in ("fp32", "int8") and not card.network.import_paths
+    if suits_onnx and (graph := load_graph(model, card, layer, precision)):
+        return OnnxEmbedder(graph, card.max_chunk, batched=precision == "fp32")  # A batch would share its int8 scales.
+    if precision == "int8":
+        raise UserError("int8 is for pyspk's own encoders on a CPU. Use fp32 here, or bf16 or fp16 on a GPU.")
     return _torch_embedder(model, card, device, precision, layer)
 
 

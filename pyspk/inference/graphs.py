@@ -13,11 +13,12 @@ _PACKAGE = Path(__file__).parent.parent
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
-def _origin(model: Path, card: ModelCard, layer: int) -> str:
+def _origin(model: Path, card: ModelCard, layer: int, precision: str) -> str:
     """A digest of all that a graph is made from, the code included."""
     code = sorted([*_PACKAGE.glob("nn/*.py"), *_PACKAGE.glob("convert/onnx_*.py")])
     shape = card.network.as_json(), card.feature_dim, card.min_chunk, layer
-    return digest(content_digest(model / WEIGHTS_FILE, *code), shape)
+    calibration = card.frontend.as_json() if precision == "int8" else None
+    return digest(content_digest(model / WEIGHTS_FILE, *code), shape, precision, calibration)
 
 
 def _seal(graph: bytes, origin: str) -> bytes:
@@ -49,8 +50,9 @@ def _write(path: Path, graph: bytes, origin: str) -> None:
         log.debug("Could not cache %s: %s", path, error)
 
 
-def _build(model: Path, card: ModelCard, layer: int) -> bytes | None:
+def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
     from pyspk.convert.onnx_graph import ExportError, network_graph
+    from pyspk.convert.onnx_int8 import quantise
     from pyspk.model.weights import load_network
     from pyspk.nn.devices import leaving_no_trace
 
@@ -60,15 +62,17 @@ def _build(model: Path, card: ModelCard, layer: int) -> bytes | None:
     except ExportError as error:
         log.warning("%s runs on torch, which is slower, because it cannot be written as ONNX: %s", model, error)
         return None
+    if precision == "int8":
+        quantise(graph, card.frontend)
     return graph.SerializeToString()
 
 
-def load_graph(model: Path, card: ModelCard, layer: int) -> bytes | None:
-    """None for a network that has no graph."""
-    path, origin = model / CACHE_FOLDER / f"layer{layer}.fp32", _origin(model, card, layer)
+def load_graph(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
+    """`precision` is fp32 or int8. None for a network that has no graph."""
+    path, origin = model / CACHE_FOLDER / f"layer{layer}.{precision}", _origin(model, card, layer, precision)
     if graph := _read(path, origin):
         return graph
-    graph = _build(model, card, layer)
-    if graph and _origin(model, card, layer) == origin:  # The directory may have been replaced meanwhile.
+    graph = _build(model, card, layer, precision)
+    if graph and _origin(model, card, layer, precision) == origin:  # The directory may have been replaced meanwhile.
         _write(path, graph, origin)
     return graph

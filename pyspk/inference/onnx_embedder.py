@@ -23,12 +23,15 @@ def _threads() -> int:
 class OnnxEmbedder(ChunkEmbedder):
     """Each batch runs on one thread, so results do not depend on the cores, and no thread outlives a call."""
 
-    def __init__(self, graph: bytes, max_chunk: int) -> None:
+    def __init__(self, graph: bytes, max_chunk: int, batched: bool) -> None:
         self._session = open_session(graph)
         min_chunk = int(self._session.get_modelmeta().custom_metadata_map["min_frames"])
         super().__init__(min_chunk, max_chunk, _BATCH_FRAMES)
+        self._batched = batched
 
     def embed_batches(self, batches: list[Batch]) -> Array:
+        if not self._batched:
+            batches = [[chunk] for batch in batches for chunk in batch]
         threads = min(_threads(), len(batches))
         if threads == 1:
             return np.concatenate([self._embed_batch(batch) for batch in batches])

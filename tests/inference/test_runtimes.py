@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from pyspk.convert import onnx_graph
-from pyspk.features.frontend import PREPARED
+from pyspk.features.frontend import PREPARED, Frontend
+from pyspk.features.options import FbankOptions
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.graphs import CACHE_FOLDER
 from pyspk.model.card import ModelCard
@@ -17,7 +18,8 @@ from pyspk.model.weights import save_model
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.embedder import Embedder
 from pyspk.nn.network import Network
-from tests.helpers import ROOT, SMALL_NETWORKS, relative_error
+from pyspk.util.errors import UserError
+from tests.helpers import ROOT, SMALL_NETWORKS, relative_error, speech_like
 
 _rng = np.random.default_rng(0)
 UTTERANCES = [(str(frames), _rng.normal(size=(frames, 30)).astype("f")) for frames in (150, 3, 150, 149, 701)]
@@ -103,3 +105,21 @@ def test_a_service_may_fork_and_a_cached_graph_needs_no_torch(precision, imports
     del environment["ORT_DISABLE_TELEMETRY"]  # The service must see to that itself.
     output = subprocess.check_output([sys.executable, "-c", SERVICE, precision], env=environment, text=True)
     assert output.split() == ["0", str(imports_torch)]
+
+
+@pytest.mark.parametrize("name", [*SMALL_NETWORKS, "campplus"])
+def test_int8_is_close_to_float32_whatever_the_batch(name):
+    torch.manual_seed(0)
+    settings = SMALL_NETWORKS.get(name, {"encoder": name, "head_channels": 8, "channels": 16, "blocks": [2, 2]})
+    network = Network(NetworkConfig(**settings), 30)
+    frontend = Frontend(FbankOptions(num_mel_bins=30), None, 300)
+    inputs = [("", frontend.from_audio([speech_like(2, seed=seed)])) for seed in range(4)]
+    for _ in range(20):  # Batch norms must know the data, or biases would hide any error.
+        network(torch.from_numpy(np.stack([features for _, features in inputs])))
+    save_model(Path("model"), ModelCard(network.config, 30, frontend, 25, 10_000), network.state_dict())
+    exact, rounded = (Extractor(Path("model"), "auto", precision, layer=-1) for precision in ("fp32", "int8"))
+    for (_, expected), (_, found), utterance in zip(exact(inputs), rounded(inputs), inputs, strict=True):
+        assert 1e-5 < relative_error(found, expected) < 0.15
+        assert np.array_equal(found, next(rounded([utterance]))[1])
+    with pytest.raises(UserError, match="on a CPU"):
+        Extractor(Path("model"), "cuda", "int8")
