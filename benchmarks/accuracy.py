@@ -1,7 +1,10 @@
 """The accuracy tables of docs/results.md."""
 
 import json
+import shlex
 import subprocess
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import click
@@ -9,7 +12,7 @@ import numpy as np
 import yaml
 
 import pyspk
-from benchmarks.measure import report
+from benchmarks.measure import PYSPK, measure, report
 from pyspk.config.files import shipped_root
 from pyspk.data.audio import INT16_SCALE, AudioLoader
 from pyspk.data.opening import open_data
@@ -81,6 +84,25 @@ def variants(corpus: Path, table: str, work: Path) -> None:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         rows = json.loads((work / "exp" / "results.json").read_text())["systems"]
         report(label, *(_figure(row["eer"], row["eer_interval"]) for row in rows))
+
+
+@main.command("test-time")
+@_corpus_option
+@click.argument("model", type=_DIRECTORY)
+def test_time(corpus: Path, model: Path) -> None:
+    """CPU seconds of extraction alone and of test-model, on dev. Runs alternate, so that both meet the same load."""
+    inputs, trials = shlex.join(map(str, [model, corpus / "dev"])), shlex.quote(str(corpus / "dev.trials"))
+    extractions, tests = [], []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            extractions.append(measure(f"{PYSPK} extract {inputs} xvectors").cpu)
+            tests.append(measure(f"{PYSPK} test-model --trials {trials} {inputs} results").cpu)
+    report(
+        "test-model",
+        f"extraction {min(extractions):.1f} s",
+        f"{min(tests):.1f} s",
+        f"{min(tests) / min(extractions):.2f}x",
+    )
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def _show(figures: dict[str, Any], as_json: bool, format_text: Callable[[dict[st
 @click.argument("data", type=DIRECTORY)
 @click.argument("out", type=PATH)
 def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) -> None:
-    """Test a model on DATA, and write scores, results.json and report.html to OUT.
+    """Write scores, results.json and report.html for a model on DATA.
 
     DATA is a data directory or a folder of audio. Several models meet the same trials. The options from --final on are
     for stage 7 of run.sh.
@@ -210,7 +210,7 @@ def evaluate(as_json: bool, model: Path | None, llr: bool, trials: str, scores: 
 @click.argument("scores_a")
 @click.argument("scores_b")
 def compare(as_json: bool, trials: str, scores_a: str, scores_b: str, **options: Any) -> None:
-    """Print A's EER and minDCF minus B's, with paired intervals over speakers."""
+    """Print A's EER and minDCF minus B's, with paired intervals."""
     from pyspk.report.table import format_comparison
     from pyspk.scoring.metrics import Cost
     from pyspk.scoring.trials import read_scores
@@ -236,7 +236,7 @@ def fuse(
     scores: tuple[Path, ...],
     out: str,
 ) -> None:
-    """Fuse systems' SCORES of TRIALS into log-likelihood ratios, by logistic regression.
+    """Fuse systems' SCORES of TRIALS into log-likelihood ratios.
 
     TRIALS needs no labels, and must share no trial with --train-trials. One system alone is calibrated. OUT may be '-'.
     """
@@ -251,9 +251,10 @@ def fuse(
 @_cost_options
 @_experiment_arguments
 def table(layout: str, intervals: bool, experiments: tuple[str, ...], **options: Any) -> None:
-    """Print one table of several experiments: a row for each NAME, and columns for each test set.
+    """Print one table of several experiments.
 
-    An EXPERIMENT is a directory that test-model or run.sh wrote results to, or a score file.
+    An EXPERIMENT is a directory that test-model or run.sh wrote results to, or a score file. Each NAME gets a row, and
+    each test set its columns.
     """
     from pyspk.report.experiments import Experiment, experiments_table
     from pyspk.scoring.metrics import Cost

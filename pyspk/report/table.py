@@ -152,4 +152,4 @@ def format_few_shot(figures: Figures) -> str:
         episodes_text(figures),
         f"accuracy {figures['accuracy']:.2f}% with {figures['backend']}  (95% interval {bounds})",
     ]
-    return "\n".join([*lines, *interval_notes([figures])])
+    return "\n".join([*lines, *figures["notes"], *interval_notes([figures])])

@@ -58,7 +58,7 @@ class Episodes:
         if len(within) < ways:
             raise UserError(
                 f"{data.path}: {ways}-way {shots}-shot episodes need {ways} speakers with {shots + 1} utterances "
-                f"each, and there are {len(within)}. Lower --ways or --shots."
+                f"each, and there are {len(within)}."
             )
         cross_sessions = len(across) >= ways and 2 * len(across) >= len(within)
         pools = across if cross_sessions else within
