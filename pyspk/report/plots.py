@@ -10,7 +10,6 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.linalg import eigh
 from scipy.special import ndtri
 
 from pyspk.model.card import TRAINING_FILE
@@ -131,9 +130,8 @@ def embedding_map(embeddings: Array, speakers: Array) -> Axes:
     """The first two principal components, a colour a speaker."""
     points = unit_length(embeddings)
     points = points - points.mean(axis=0)
-    count = len(points)
-    variances, directions = eigh(points @ points.T, subset_by_index=(max(count - 2, 0), count - 1))
-    plane = (directions * np.sqrt(np.maximum(variances, 0)))[:, [-1, 0]]
+    variances, directions = np.linalg.eigh(points @ points.T)  # There are fewer points than dimensions, as a rule.
+    plane = directions[:, [-1, -2]] * np.sqrt(np.maximum(variances[[-1, -2]], 0))
     axes = _axes("first component", "second component")
     axes.scatter(plane[:, 0], plane[:, 1], c=speakers, cmap="tab20", vmin=0, vmax=19, s=14)
     return axes

@@ -1,7 +1,7 @@
 """The step that tests models: from data to scores, results.json and report.html."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,11 +80,11 @@ class _TestedModel:
     system: System
     test: Path
     enroll: Path | None
-    few_shot: Path
+    crops: Path | None
 
     @property
     def embedding_dirs(self) -> list[Path]:
-        return [directory for directory in (self.test, self.enroll, self.few_shot) if directory]
+        return [directory for directory in (self.test, self.enroll, self.crops) if directory]
 
     def sides(self, test_set: TestSet) -> Sides:
         test = Embedded.read(self.test)
@@ -156,13 +156,12 @@ def _extract(
         extract(model, data, directory, settings, options.jobs)
         return directory
 
-    test = few_shot = extracted(test_set.data, "", options.extraction)
+    test = extracted(test_set.data, "", options.extraction)
     enroll = extracted(test_set.enroll, "_enroll", options.extraction) if test_set.enroll else None
+    crops = None
     if seconds := options.few_shot.seconds:
-        few_shot = extracted(
-            test_set.data, f"_{seconds:g}s", options.few_shot.extract_options(model, options.extraction)
-        )
-    return _TestedModel(model, name, choice, system, test, enroll, few_shot)
+        crops = extracted(test_set.data, f"_{seconds:g}s", options.few_shot.extract_options(model, options.extraction))
+    return _TestedModel(model, name, choice, system, test, enroll, crops)
 
 
 def _usable_trials(test_set: TestSet, all_sides: Sequence[Sides], notes: list[str]) -> Trials:
@@ -216,9 +215,14 @@ def _test_systems(
     return outcome
 
 
-def _add_few_shot(models: Sequence[_TestedModel], rows: Sequence[Figures], data: DataDir, task: FewShotTask) -> None:
+def _add_few_shot(
+    models: Mapping[_TestedModel, Sides], rows: Sequence[Figures], data: DataDir, task: FewShotTask
+) -> None:
     """All models meet the same episodes."""
-    all_vectors = [Vectors.read(model.few_shot / "xvector.ark") for model in models]
+    all_vectors = [
+        Vectors.read(model.crops / "xvector.ark") if model.crops else sides.test.vectors
+        for model, sides in models.items()
+    ]
     utterances = [key for key in data.utterances() if all(key in vectors.rows for vectors in all_vectors)]
     try:
         episodes = task.draw(data, utterances, fewer_ways=True)
@@ -272,7 +276,7 @@ def _write_results(
     trials = _usable_trials(test_set, list(sides.values()), notes)
     evaluation = Evaluation.of(trials, test_set.trials_file or "the trial list", test_set.utt2spk, options.measures)
     outcomes = {model: _test_systems(model, sides[model], evaluation, context, folder) for model in models}
-    _add_few_shot(models, [outcome.own_row for outcome in outcomes.values()], test_set.data, options.few_shot)
+    _add_few_shot(sides, [outcome.own_row for outcome in outcomes.values()], test_set.data, options.few_shot)
 
     systems, chosen = [row for outcome in outcomes.values() for row in outcome.rows], outcomes[final]
     conditions = _by_condition(final, sides[final], chosen, evaluation, test_set, options.side)
