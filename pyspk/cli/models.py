@@ -45,11 +45,11 @@ def import_kaldi(
 
 
 @group.command()
-@click.option("--format", "target_format", type=click.Choice(["kaldi", "onnx"]), required=True)
+@click.option("--format", "target_format", type=click.Choice(["kaldi", "onnx", "onnx-audio"]), required=True)
 @click.argument("model", type=DIRECTORY)
 @click.argument("out", type=PATH)
 def export(target_format: str, model: Path, out: Path) -> None:
-    """Write MODEL as a Kaldi directory or an ONNX file."""
+    """Write MODEL as a Kaldi directory or an ONNX file, which takes features or audio."""
     if target_format == "kaldi":
         from pyspk.convert.kaldi_export import export_kaldi
 
@@ -58,7 +58,8 @@ def export(target_format: str, model: Path, out: Path) -> None:
         from pyspk.convert.onnx_export import export_onnx
 
         out = out / "model.onnx" if out.is_dir() else out
-        click.echo(f"Wrote {out}. Under onnxruntime it is within {export_onnx(model, out):.1e} of the model, relative.")
+        error = export_onnx(model, out, from_audio=target_format == "onnx-audio")
+        click.echo(f"Wrote {out}. Under onnxruntime it is within {error:.1e} of the model, relative.")
 
 
 @group.command("set-features")

@@ -3,6 +3,8 @@
 import io
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ class ExportError(Exception):
     """The network has no graph that computes the same."""
 
 
-class _Embedding(nn.Module):
+class Embedding(nn.Module):
     def __init__(self, network: Network, layer: int | None) -> None:
         super().__init__()
         self.network, self._layer = network, layer
@@ -47,25 +49,35 @@ def _example(network: Network, batch: int, frames: int) -> Tensor:
     return features * norm.running_var.sqrt() + norm.running_mean
 
 
-def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
+@contextmanager
+def exporting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as failure:  # The errors of the exporter and of ONNX Runtime share no narrower class.
+        raise ExportError(str(failure).strip().partition("\n")[0]) from failure
+
+
+def trace(
+    module: nn.Module, examples: dict[str, Tensor], outputs: list[str], free_axes: dict[str, dict[int, str]]
+) -> onnx.ModelProto:
     """Tracing takes 0.05 to 1 s, a small part of what the exporter that builds on torch.export needs."""
     file = io.BytesIO()
     with _EXPORTER, warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.register_custom_op_symbolic("aten::mT", _swap_last_axes, OPSET)
         torch.onnx.export(
             module,
-            (example,),
+            tuple(examples.values()),
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
-            input_names=["features"],
-            output_names=["embedding"],
-            dynamic_axes={"features": {0: "batch", 1: "frames"}, "embedding": {0: "batch"}},
+            input_names=list(examples),
+            output_names=outputs,
+            dynamic_axes=free_axes,
         )
     return onnx.load_from_string(file.getvalue())
 
 
-def _largest_error(graph: onnx.ModelProto, embedding: _Embedding, min_frames: int) -> float:
+def _largest_error(graph: onnx.ModelProto, embedding: Embedding, min_frames: int) -> float:
     """Relative to torch, at other sizes than the traced one."""
     session, errors = open_session(graph.SerializeToString()), []
     for batch, frames in ((1, min_frames), (3, min_frames + 37), (1, min_frames + 410)):
@@ -82,12 +94,11 @@ def network_graph(network: Network, card: ModelCard, layer: int | None = None) -
 
     The graph's metadata has `min_frames`, the fewest that it may be given.
     """
-    embedding, min_frames = _Embedding(network, layer).eval(), max(card.min_chunk, network.context)
-    try:
-        graph = _trace(embedding, _example(network, 2, min_frames + 60))
+    embedding, min_frames = Embedding(network, layer).eval(), max(card.min_chunk, network.context)
+    axes = {"features": {0: "batch", 1: "frames"}, "embedding": {0: "batch"}}
+    with exporting():
+        graph = trace(embedding, {"features": _example(network, 2, min_frames + 60)}, ["embedding"], axes)
         error = _largest_error(graph, embedding, min_frames)
-    except Exception as failure:  # The errors of the exporter and of ONNX Runtime share no narrower class.
-        raise ExportError(str(failure).strip().partition("\n")[0]) from failure
     if not error <= TOLERANCE:
         raise ExportError(f"its graph is off by {error:.1e}")
     graph.metadata_props.add(key="min_frames", value=str(min_frames))

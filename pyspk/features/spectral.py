@@ -15,6 +15,11 @@ _BLOCK_FRAMES = 192
 _DITHER_PERIOD = 1 << 18
 
 
+def dither_noise(options: SpectralOptions) -> Array:
+    """One period of it. RandomState's stream is frozen across NumPy versions."""
+    return np.random.RandomState(0).standard_normal(_DITHER_PERIOD).astype(np.float32) * options.dither
+
+
 class FeatureExtractor:
     """Turns samples on the int16 scale into features.
 
@@ -26,9 +31,9 @@ class FeatureExtractor:
         self._window = matrices.window(options)
         self._banks = matrices.mel_banks(options)
         self._cepstra = matrices.cepstral_transform(options) if isinstance(options, MfccOptions) else None
-        # RandomState's stream is frozen across NumPy versions.
-        noise = np.random.RandomState(0).standard_normal(_DITHER_PERIOD).astype(np.float32) * options.dither
-        self._noise = np.resize(noise, _DITHER_PERIOD + _BLOCK_FRAMES * options.shift_samples + options.window_samples)
+        if options.dither:
+            block_samples = _BLOCK_FRAMES * options.shift_samples + options.window_samples
+            self._noise = np.resize(dither_noise(options), _DITHER_PERIOD + block_samples)
 
     def __call__(self, blocks: Iterable[Array]) -> tuple[Array, Array]:
         """From consecutive blocks of samples: features (frames, dim), and the energy (frames,) that VAD goes by."""
