@@ -104,12 +104,18 @@ def test_averaging_takes_the_mean_of_the_last_checkpoints(cli, arguments, monkey
 
 
 def test_accumulation_averages_gradients(cli, arguments, monkeypatch):
-    """With every batch the same, accumulating must change nothing."""
+    """One SGD step on two batches must end midway between the steps on each of them alone."""
     draw = loop.Objective.draw
-    monkeypatch.setattr(loop.Objective, "draw", lambda self, *_: draw(self, np.random.default_rng(0), 50))
-    for count in (1, 3):
-        cli(*arguments(f"m{count}", f"train={{accumulate: {count}, optimiser: sgd, validations: 1}}", steps=2))
-    assert torch.allclose(*(weights(name)["encoder.0.conv.weight"] for name in ("m1", "m3")), atol=1e-5)
+
+    def after_one_step(*seeds):
+        rngs, model = map(np.random.default_rng, seeds), f"model{seeds}"
+        monkeypatch.setattr(loop.Objective, "draw", lambda self, *_: draw(self, next(rngs), 50))
+        settings = f"train={{accumulate: {len(seeds)}, optimiser: sgd, learning_rate: 0.1, warmup: 0}}"
+        cli(*arguments(model, settings, steps=1))
+        return weights(model)["encoder.0.conv.weight"]
+
+    first, second, both = after_one_step(1), after_one_step(2), after_one_step(1, 2)
+    assert (both - (first + second) / 2).norm() < 1e-3 * (first - second).norm()
 
 
 def test_nan_stops_training_with_the_last_checkpoint_intact(cli, arguments):
@@ -167,10 +173,11 @@ def test_which_parameters_meta_learning_moves(cli, experiment, head):
 
 
 def test_resident_egs_give_the_same_weights(cli, arguments):
-    cli(*arguments("streamed", steps=5))
-    cli(*arguments("resident", "runtime={resident: true, tensorboard: true}", steps=5))
-    assert "resident" in cli.log and not moved("streamed", "resident")
-    assert b"valid_eer" in next(Path("resident/tensorboard").iterdir()).read_bytes()
+    cli(*arguments("streamed", "runtime.resident=false", steps=5))
+    assert "The egs are resident" not in cli.log
+    cli(*arguments("held", "runtime={resident: true, tensorboard: true}", steps=5))
+    assert "The egs are resident" in cli.log and not moved("streamed", "held")
+    assert b"valid_eer" in next(Path("held/tensorboard").iterdir()).read_bytes()
 
 
 def test_schedules_on_paper():
