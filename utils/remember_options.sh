@@ -2,7 +2,9 @@
 # Source this as `. remember_options.sh EXP_DIR`, after parse_options.sh. It locks EXP_DIR, restores the options that
 # were given in earlier runs, and writes the config in force. It sets:
 #   conf       that config's file
-#   heads      the meta-learned models that the config asks for
+#   parent     the model directory that --init stands for
+#   heads      the names of the meta-learned models that the config asks for
+#   models     the directories of all the candidates for the final model
 #   test_sets  the names of the test sets: test, test2 and so on
 #   device     the config's runtime.device
 # It also defines `begin`, for the stages.
@@ -51,7 +53,7 @@ begin() {
   fi
 }
 
-conf="" device="" heads=() test_sets=()
+conf="" device="" parent="" heads=() models=() test_sets=()
 forcing_run=$(date +%s)-$$
 # The script is no rank of a parallel step, whatever an earlier launcher has left in the environment.
 unset PYSPK_FORCE TORCHELASTIC_RUN_ID RANK LOCAL_RANK WORLD_SIZE SLURM_STEP_NUM_TASKS

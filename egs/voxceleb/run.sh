@@ -26,7 +26,7 @@ valid_data=            # DIR: likewise; by default some training speakers are se
 label_column=          # COLUMN: first or last, if ids in the trials look like labels
 path_root=             # DIR: where the relative paths in .scp files start
 egs_dir=               # DIR: train on these egs (nnet3 ark or HDF5) instead of packing any
-init=                  # MODEL: start from this model, with its front end
+init=                  # SOURCE: adapt this model: a directory, or anything that pyspk import-model takes
 nj=                    # N: parallel jobs; by default the cores, up to 8, for features, and one for extraction
 cmd=$train_cmd         # LAUNCHER: for those jobs, such as 'queue.pl --mem 4G'; by default that of cmd.sh
 ngpu=                  # N: train and extract on this many GPUs
@@ -34,7 +34,7 @@ ngpu=                  # N: train and extract on this many GPUs
 . "$PYSPK_ROOT/utils/parse_options.sh"
 
 exp=$work_dir/exp
-# This locks $exp, restores the options that were not given, and sets $conf, $heads, $test_sets and $device.
+# This locks $exp, restores the options that were not given, and sets $conf, $parent, $heads, $models and more.
 # shellcheck source=utils/remember_options.sh
 . "$PYSPK_ROOT/utils/remember_options.sh" "$exp"
 
@@ -43,10 +43,6 @@ local=$PYSPK_ROOT/local
 data=$exp/data
 mfcc=$work_dir/mfcc
 egs=${egs_dir:-$exp/egs}
-models=("$exp/xvector")
-for head in "${heads[@]}"; do
-  models+=("$exp/$head")
-done
 jobs=(${nj:+--nj "$nj"} --cmd "$cmd")
 gpus=(${ngpu:+--ngpu "$ngpu"})
 
@@ -75,6 +71,9 @@ if [ -z "$egs_dir" ] && begin 2 "pack the egs"; then
 fi
 
 if begin 3 "train the x-vector"; then
+  if [ -n "$parent" ]; then
+    "$steps/copy_network.sh" "$parent" "$exp/parent"
+  fi
   "$steps/train_xvector.sh" --config "$conf" "${gpus[@]}" --valid-data "$data/valid" "$egs" "$exp/xvector"
 fi
 

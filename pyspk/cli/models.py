@@ -28,6 +28,7 @@ def _read_confs(
 @group.command("import-kaldi")
 @feature_conf_options
 @_cmn_option
+@click.option("--backend", type=DIRECTORY, help="The back end's folder, if not the usual one.")
 @click.argument("nnet_dir", type=DIRECTORY)
 @click.argument("model", type=PATH)
 def import_kaldi(
@@ -35,13 +36,14 @@ def import_kaldi(
     fbank_config: Path | None,
     vad_config: Path | None,
     cmn_window: int | None,
+    backend: Path | None,
     nnet_dir: Path,
     model: Path,
 ) -> None:
     """Make a model from Kaldi's final.raw and extract.config."""
     from pyspk.convert import kaldi_import
 
-    kaldi_import.import_kaldi(nnet_dir, model, *_read_confs(mfcc_config, fbank_config, vad_config), cmn_window)
+    kaldi_import.import_kaldi(nnet_dir, model, *_read_confs(mfcc_config, fbank_config, vad_config), cmn_window, backend)
 
 
 @group.command()

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pyspk.cli.common import DIRECTORY, PATH, label_column_option, list_source, stacked
+from pyspk.cli.common import DIRECTORY, PATH, device_option, label_column_option, list_source, path_root_option, stacked
 from pyspk.jobs.outputs import check_outputs
 
 group = click.Group()
@@ -82,33 +82,44 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
 
 
 @group.command()
-@click.option("--quality", type=click.Choice(["duration", "magnitude"]), multiple=True, help="Also use this measure.")
+@click.option(
+    "--quality", type=click.Choice(["duration", "magnitude"]), multiple=True, help="For TRIALS: use this too."
+)
+@click.option("--name-pattern", help="For DATA: take speakers from file names, as in '{speaker}-{utterance}'.")
 @_num_utts_option
 @label_column_option
+@path_root_option
+@device_option
 @click.argument("model", type=DIRECTORY)
-@_trial_arguments
+@click.argument("sources", nargs=-1, metavar="DATA | TRIALS ENROLL TEST")
 def calibrate(
     quality: tuple[str, ...],
+    name_pattern: str | None,
     num_utts: str | None,
     label_column: str | None,
+    path_root: Path,
+    device: str,
     model: Path,
-    trials: str,
-    enroll: str,
-    test: str,
+    sources: tuple[str, ...],
 ) -> None:
-    """Refit a model's calibration on your own labelled trials.
+    """Fit a model's calibration, so that it gives decisions.
 
-    ENROLL and TEST come from pyspk extract with that model.
+    DATA is a folder with a sub-folder a speaker, or a data directory. Its recordings are also heard over a telephone,
+    in noise and in rooms. Or give labelled TRIALS, with ENROLL and TEST from pyspk extract with that model.
     """
-    from pyspk.inference import calibrating
-    from pyspk.scoring.metrics import cllr
+    from pyspk.data.opening import open_data
     from pyspk.scoring.trials import read_trials
     from pyspk.steps import score as steps
+    from pyspk.steps.calibrate import calibrate_on_speakers, calibrate_on_trials
 
-    listed, sides = read_trials(list_source(trials), label_column), steps.read_sides(enroll, test, model)
-    frames = steps.speech_frames(enroll, test) if "duration" in quality else {}
-    qualities = calibrating.trial_qualities(listed, *sides, quality, frames)
-    llrs = calibrating.calibrate(model, listed, *sides, qualities, steps.read_num_utts(num_utts))
-    click.echo(
-        f"Stored the calibration in {model}. On the trials that fitted it, Cllr is {cllr(llrs, listed.labels()):.3f}."
-    )
+    if len(sources) == 1 and not (quality or num_utts or label_column):
+        calibrate_on_speakers(model, open_data(Path(sources[0]), path_root, name_pattern), device)
+        click.echo(f"Stored the calibration in {model}.")
+    elif len(sources) == 3 and not name_pattern:
+        trials, enroll, test = sources
+        listed, vectors = read_trials(list_source(trials), label_column), steps.read_sides(enroll, test, model)
+        frames = steps.speech_frames(enroll, test) if "duration" in quality else None
+        cllr = calibrate_on_trials(model, listed, vectors, quality, frames, steps.read_num_utts(num_utts))
+        click.echo(f"Stored the calibration in {model}. On the trials that fitted it, Cllr is {cllr:.3f}.")
+    else:
+        raise click.UsageError("Give MODEL DATA, or MODEL TRIALS ENROLL TEST, each with its own options.")

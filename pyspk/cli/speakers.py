@@ -3,11 +3,10 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-import pyspk
 from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
@@ -20,9 +19,22 @@ from pyspk.cli.common import (
     ngpu_option,
     path_root_option,
 )
+from pyspk.util.errors import UserError
+
+if TYPE_CHECKING:
+    from pyspk.inference.speaker_model import Identification, SpeakerModel
 
 group = click.Group()
 _model_argument = click.argument("model", type=DIRECTORY)
+_channel_option = click.option(
+    "--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: the model's]"
+)
+
+
+def _load(model: Path, device: str, channel: int | None) -> "SpeakerModel":
+    from pyspk.inference.speaker_model import SpeakerModel
+
+    return SpeakerModel(model, device, channel)
 
 
 @group.command()
@@ -32,7 +44,7 @@ _model_argument = click.argument("model", type=DIRECTORY)
 @click.option("--cmn/--no-cmn", default=True, help="--no-cmn is for features that are already normalised.")
 @click.option("--vad/--no-vad", default=True, help="--no-vad keeps every frame.")
 @click.option("--trust-feats", is_flag=True, help="Use a feats.scp of unknown settings although there is audio.")
-@click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: the model's]")
+@_channel_option
 @click.option("--layer", type=int, help="The dense layer to take, from 0; -1 is pooling.  [default: the model's]")
 @click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, and average them.")
 @click.option("--crop-frames", type=COUNT, default=200)
@@ -65,17 +77,18 @@ def extract(
 @group.command()
 @json_option
 @click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability of one speaker.")
+@_channel_option
 @device_option
 @_model_argument
 @click.argument("a", type=FILE)
 @click.argument("b", type=FILE)
-def verify(as_json: bool, p_target: float, device: str, model: Path, a: Path, b: Path) -> None:
+def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: Path, a: Path, b: Path) -> None:
     """Decide whether two recordings have the same speaker."""
-    result = pyspk.load(model, device).verify(a, b, p_target=p_target)
+    result = _load(model, device, channel).verify(a, b, p_target=p_target)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(result)))
-    elif result.llr is None:
-        click.echo(f"score {result.score:.4f}; no decision, as the model has no calibration. Run pyspk calibrate.")
+    elif result.same_speaker is None:
+        click.echo(f"no decision: {result.reason}. The score is {result.score:.4f}.")
     else:
         decision = "same speaker" if result.same_speaker else "different speakers"
         click.echo(
@@ -85,30 +98,75 @@ def verify(as_json: bool, p_target: float, device: str, model: Path, a: Path, b:
 
 
 @group.command()
+@_channel_option
 @device_option
 @_model_argument
 @click.argument("enrolments", type=PATH)
 @click.argument("name")
 @click.argument("audio", type=FILE, nargs=-1, required=True)
-def enroll(device: str, model: Path, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
+def enroll(channel: int | None, device: str, model: Path, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
     """Add recordings of the speaker NAME to the directory ENROLMENTS."""
-    click.echo(f"Recordings enrolled for {name}: {pyspk.load(model, device).enroll(enrolments, name, audio)}")
+    count = _load(model, device, channel).enroll(enrolments, name, audio)
+    click.echo(f"Recordings enrolled for {name}: {count}")
+
+
+@group.command()
+@json_option
+@click.argument("enrolments", type=DIRECTORY)
+def enrolled(as_json: bool, enrolments: Path) -> None:
+    """List who is enrolled, and with how many recordings."""
+    from pyspk.inference.enrolments import Enrolments
+
+    counts = {name: len(voices) for name, voices in Enrolments(enrolments).speakers().items()}
+    for line in [json.dumps(counts)] if as_json else (f"{name} {counts[name]}" for name in sorted(counts)):
+        click.echo(line)
+
+
+@group.command()
+@click.argument("enrolments", type=DIRECTORY)
+@click.argument("name")
+def forget(enrolments: Path, name: str) -> None:
+    """Remove the speaker NAME, and all that is stored of their voice."""
+    from pyspk.inference.enrolments import Enrolments
+
+    click.echo(f"Recordings forgotten for {name}: {Enrolments(enrolments).forget(name)}")
+
+
+def _answer(result: "Identification") -> str:
+    if result.reason:
+        return f"no decision: {result.reason}"
+    nearest, llr = result.candidates[0]
+    return f"{result.speaker or 'unknown'} (nearest {nearest}, log-likelihood ratio {llr:.2f})"
 
 
 @group.command()
 @json_option
 @click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability that the voice is enrolled.")
+@_channel_option
 @device_option
 @_model_argument
 @click.argument("enrolments", type=DIRECTORY)
-@click.argument("audio", type=FILE, nargs=-1, required=True)
+@click.argument("audio", type=PATH, nargs=-1, required=True)
 def identify(
-    as_json: bool, p_target: float, device: str, model: Path, enrolments: Path, audio: tuple[Path, ...]
+    as_json: bool,
+    p_target: float,
+    channel: int | None,
+    device: str,
+    model: Path,
+    enrolments: Path,
+    audio: tuple[Path, ...],
 ) -> None:
-    """Name the enrolled speaker of each recording, or say unknown."""
-    loaded = pyspk.load(model, device)
+    """Name the enrolled speaker of each recording, or say unknown. One that cannot be used does not stop the rest."""
+    from pyspk.data.audio import AudioError
+
+    loaded, failures = _load(model, device, channel), []
     for path in audio:
-        result = loaded.identify(enrolments, path, p_target=p_target)
-        nearest, llr = result.candidates[0]
-        line = f"{path}: {result.speaker or 'unknown'} (nearest {nearest}, log-likelihood ratio {llr:.2f})"
-        click.echo(json.dumps({"audio": str(path), **dataclasses.asdict(result)}) if as_json else line)
+        try:
+            result = loaded.identify(enrolments, path, p_target=p_target)
+            fields, line = dataclasses.asdict(result), _answer(result)
+        except AudioError as error:
+            failures.append(str(error))
+            fields, line = {"speaker": None, "error": str(error)}, f"failed: {error}"
+        click.echo(json.dumps({"audio": str(path), **fields}) if as_json else f"{path}: {line}")
+    if failures:
+        raise UserError(f"{len(failures)} of {len(audio)} recordings could not be used. The first: {failures[0]}")

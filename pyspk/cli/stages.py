@@ -99,6 +99,16 @@ def augment_features(
     augment_features(read_config(config, overrides), data, out, ark_dir, JobOptions(nj, cmd))
 
 
+@group.command("copy-network")
+@click.argument("model", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def copy_network(model: Path, out: Path) -> None:
+    """Copy MODEL without its back end and calibration."""
+    from pyspk.steps.copy_model import copy_network
+
+    copy_network(model, out)
+
+
 @group.command("fit-scoring")
 @config_options
 @click.option("--egs", type=DIRECTORY, required=True, help="The egs that MODEL was trained on.")
@@ -128,4 +138,4 @@ def select_model(
     """Choose one of MODELS on the validation speakers, and copy it to FINAL."""
     from pyspk.steps.select_model import select_model
 
-    select_model(models, read_config(config, overrides).backend.preferred_model, valid_data, final)
+    select_model(models, read_config(config, overrides).preferred_model, valid_data, final)

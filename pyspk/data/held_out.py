@@ -14,7 +14,7 @@ def speakers_of(data: DataDir) -> set[str]:
     return set(data["utt2spk"].values())
 
 
-def _candidates(data: DataDir) -> list[str]:
+def speakers_to_spare(data: DataDir) -> list[str]:
     """Speakers with several recordings. A speed-perturbed speaker is a copy, and follows its source."""
     owners = {key: speaker for key, speaker in data["utt2spk"].items() if data.original(key) == key}
     candidates = []
@@ -37,7 +37,7 @@ def choose_speakers(data: DataDir, count: int | None, seed: int, option: str, la
 
     `last` are taken only if there are no others. `option` is how the user would supply such speakers instead.
     """
-    spk2utt, candidates = data.spk2utt(), _candidates(data)
+    spk2utt, candidates = data.spk2utt(), speakers_to_spare(data)
     count = count or _default_count(len(candidates))
     if len(candidates) < count or len(spk2utt) < count + _FEWEST_TRAINING_SPEAKERS:
         raise UserError(

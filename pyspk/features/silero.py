@@ -4,6 +4,7 @@ import importlib.metadata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pyspk.features.options import SPEECH_DETECTORS, FeatureOptions, Listener, SpeechDetector
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.onnx_sessions import open_session
 
 _RATE = 16_000
 # The network gives a probability for each window, and also sees some samples before it.
@@ -29,13 +31,9 @@ _DECIBELS_PER_NEPER = 10 / np.log(10)
 
 @cache
 def _session() -> Any:
-    import onnxruntime
-
     # Importing silero_vad would import torch, and set it to one thread.
     weights = importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(str(weights), options, providers=["CPUExecutionProvider"])
+    return open_session(Path(str(weights)).read_bytes())
 
 
 class SpeechProbabilities:

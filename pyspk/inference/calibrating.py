@@ -1,52 +1,185 @@
-"""Fitting a model's calibration on labelled trials."""
+"""Fitting a model's calibration: on a user's trials, or on recordings of speakers put through many conditions."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
-from pathlib import Path
+import logging
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Self
 
 import numpy as np
+from tqdm import tqdm
 
-from pyspk.inference.systems import build_system
-from pyspk.jobs.outputs import Outputs
-from pyspk.scoring.calibration import Calibration, Qualities
-from pyspk.scoring.choice import SystemChoice
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.datadir import DataDir
+from pyspk.data.utterances import utterance_audio
+from pyspk.features.degrading import CLEAN, CONDITIONS
+from pyspk.inference.extractor import Extractor
+from pyspk.scoring.calibration import Calibration, Recordings
+from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials, match_ids
 from pyspk.scoring.vectors import Vectors
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, number_names, unit_length
+from pyspk.util.errors import UserError
+
+log = logging.getLogger(__name__)
+_MOST_UTTERANCES = 240
+_LONGEST_SECONDS = 10
+_SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
+_CHANNEL_DIRECTIONS = 4
+_MOST_TRIALS = 100_000
+_LEAST_SPEECH_FRAMES = 50
+_MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.25
 
 
-def trial_qualities(
-    trials: Trials, enroll: Vectors, test: Vectors, measures: Collection[str], frames: Mapping[str, int]
-) -> Qualities:
-    """`frames` gives the frames of speech of each id, if duration is among the measures."""
+def recordings_of(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> Recordings:
+    """One side of a trial list. `frames` is needed only if duration is among the measures."""
+    embeddings = vectors.values[[vectors.rows[key] for key in match_ids(ids, vectors.rows, "embedding")]]
+    counts = [frames[key] for key in match_ids(ids, frames, "frame count")] if frames else [1] * len(ids)
+    return Recordings(embeddings, np.array(counts), rows)
 
-    def of_side(measure: str, ids: Collection[str], vectors: Vectors) -> Array:
-        if measure == "duration":
-            return np.array([frames[key] for key in match_ids(list(ids), frames, "frame count")])
-        rows = [vectors.rows[key] for key in match_ids(list(ids), vectors.rows, "embedding")]
-        return np.linalg.norm(vectors.values[rows], axis=1)
 
-    return {
-        measure: (
-            of_side(measure, trials.enroll_ids, enroll)[trials.enroll],
-            of_side(measure, trials.test_ids, test)[trials.test],
+def sides_of(
+    trials: Trials, enroll: Vectors, test: Vectors, frames: Mapping[str, int] | None
+) -> tuple[Recordings, Recordings]:
+    return (
+        recordings_of(trials.enroll_ids, trials.enroll, enroll, frames),
+        recordings_of(trials.test_ids, trials.test, test, frames),
+    )
+
+
+def _spread_over_sessions(data: DataDir, utterances: list[str]) -> list[str]:
+    """One utterance of each session, then a second of each, and so on."""
+    sessions: dict[str, list[str]] = {}
+    for key in utterances:
+        sessions.setdefault(data.session(key), []).append(key)
+    return [key for key in chain.from_iterable(zip_longest(*sessions.values())) if key]
+
+
+def _choose_utterances(data: DataDir) -> list[str]:
+    """A few of each speaker. Speakers with several sessions come first, since their trials are like real ones."""
+    originals = data.subset([key for key in data.utterances() if data.original(key) == key] or data.utterances())
+    speakers = [_spread_over_sessions(data, own) for own in originals.spk2utt().values()]
+    speakers = [speakers[i] for i in np.random.default_rng(0).permutation(len(speakers))]
+    speakers.sort(key=lambda own: (len(set(map(data.session, own))) < 2, len(own) < 2))
+    in_turns = chain.from_iterable(zip_longest(*speakers[: _MOST_UTTERANCES // 5]))
+    return [key for key in in_turns if key][:_MOST_UTTERANCES]
+
+
+def _beginning(blocks: Iterator[Array], samples: int) -> Array:
+    wave = np.zeros(0, np.float32)
+    for block in blocks:
+        wave = np.concatenate([wave, block])
+        if len(wave) >= samples:
+            break
+    return wave[:samples]
+
+
+def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, Array]]:
+    rng = np.random.default_rng(seed)
+    for name, degrade in CONDITIONS.items():
+        copy = wave
+        if rng.random() < _SHORT_SHARE:
+            samples = min(int(rng.uniform(*_SHORT_SECONDS) * rate), len(wave))
+            start = rng.integers(len(wave) - samples + 1)
+            copy = wave[start : start + samples]
+        yield name, degrade(copy, rate, rng)
+
+
+def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
+    """The threshold that lets 1% of strangers pass in the worst condition, unless that misses over 25% in one.
+
+    At even odds, a shift between these speakers and a user's would let many more strangers pass.
+    """
+    wanted, affordable = [0.0], []
+    for name in CONDITIONS:
+        strangers, targets = llrs[(condition == name) & ~is_target], llrs[(condition == name) & is_target]
+        if len(strangers) and len(targets):
+            wanted.append(float(np.quantile(strangers, 1 - _MOST_FALSE_ACCEPTS)))
+            affordable.append(float(np.quantile(targets, _MOST_MISSES)))
+    return max(min([max(wanted), *affordable]), 0.0)
+
+
+@dataclass(frozen=True)
+class DegradedSpeech:
+    """Embeddings of some utterances in every condition. Each array has a row for each copy."""
+
+    embeddings: Array
+    frames: Array
+    condition: Array
+    utterance: Array
+    session: Array
+    speaker: Array
+
+    @classmethod
+    def of(cls, extractor: Extractor, data: DataDir) -> Self:
+        frontend = extractor.card.frontend
+        loader = AudioLoader(frontend.audio_options().rate, frontend.channel)
+        chosen = data.subset(_choose_utterances(data))
+        copies: list[tuple[str, str, int]] = []
+
+        def inputs() -> Iterator[tuple[str, Array]]:
+            audio = utterance_audio(chosen, loader)
+            for key, blocks in tqdm(audio, "calibration", len(chosen["utt2spk"]), disable=None, leave=False):
+                try:
+                    wave = _beginning(blocks(), _LONGEST_SECONDS * loader.rate)
+                except AudioError as error:
+                    log.warning("Skipped %s: %s", key, error)
+                    continue
+                for condition, copy in _degraded_copies(wave, loader.rate, zlib.crc32(key.encode())):
+                    if len(features := frontend.from_audio([copy])):
+                        copies.append((key, condition, len(features)))
+                        yield key, features
+
+        embeddings = np.array([embedding for _, embedding in extractor(inputs())])
+        if not copies:
+            raise UserError(f"{data.path} has no speech to calibrate on.")
+        keys, conditions, frames = zip(*copies, strict=True)
+        labels = [keys, [data.session(key) for key in keys], [data["utt2spk"][key] for key in keys]]
+        return cls(embeddings, np.array(frames), np.array(conditions), *(number_names(list(own))[1] for own in labels))
+
+    def channels(self) -> Array:
+        """(1 + directions, dim): the centre of clean speech, and the main directions in which conditions move it."""
+        units, is_clean = unit_length(self.embeddings), self.condition == CLEAN
+        clean_row = dict(zip(self.utterance[is_clean].tolist(), np.flatnonzero(is_clean), strict=True))
+        degraded = [row for row in np.flatnonzero(~is_clean) if self.utterance[row] in clean_row]
+        if not degraded:
+            raise UserError("the recordings hold too little speech to calibrate on.")
+        shifts = units[degraded] - units[[clean_row[self.utterance[row]] for row in degraded]]
+        directions = np.linalg.svd(shifts, full_matrices=False)[2][:_CHANNEL_DIRECTIONS]
+        return np.vstack([units[is_clean].mean(axis=0), directions]).astype(np.float64)
+
+    def pairs(self) -> tuple[Array, Array]:
+        """Rows of the two sides of trials. Half are in one condition, where strangers sound most alike."""
+        first, second = np.triu_indices(len(self.frames), 1)
+        is_target = self.speaker[first] == self.speaker[second]
+        crosses_sessions = self.session[first] != self.session[second]
+        usable = self.utterance[first] != self.utterance[second]
+        if 4 * (is_target & crosses_sessions).sum() > (is_target & usable).sum():
+            usable &= crosses_sessions | ~is_target
+        if not (usable & is_target).any() or is_target.all():
+            raise UserError("calibration needs two speakers or more, and one with at least two recordings.")
+        rng, chosen = np.random.default_rng(0), []
+        is_matched = self.condition[first] == self.condition[second]
+        for kind in (usable & is_target, usable & ~is_target):
+            matched = rng.permutation(np.flatnonzero(kind & is_matched))[: _MOST_TRIALS // 4]
+            chosen += [matched, rng.permutation(np.flatnonzero(kind & ~is_matched))[: max(len(matched), 1)]]
+        rows = np.concatenate(chosen)
+        return first[rows], second[rows]
+
+    def calibration(self, system: System) -> Calibration:
+        first, second = self.pairs()
+        scores = system.score(self.embeddings, np.ones(len(self.frames)), self.embeddings, first, second)
+        is_target = self.speaker[first] == self.speaker[second]
+        sides = Recordings(self.embeddings, self.frames, first), Recordings(self.embeddings, self.frames, second)
+        calibration = Calibration.fit(scores, is_target, ["channel", "duration"], sides, self.channels())
+        llrs = calibration.apply(scores, sides)
+        strangers = llrs[~is_target]
+        shared_condition = np.where(self.condition[first] == self.condition[second], self.condition[first], "")
+        return dataclasses.replace(
+            calibration,
+            stranger_llrs=[float(strangers.mean()), float(strangers.std()) or 1.0],
+            least_frames=min(_LEAST_SPEECH_FRAMES, int(np.median(self.frames)) // 3),
+            caution=_caution(llrs, is_target, shared_condition),
         )
-        for measure in measures
-    }
-
-
-def calibrate(
-    model: Path,
-    trials: Trials,
-    enroll: Vectors,
-    test: Vectors,
-    qualities: Qualities,
-    num_utts: Mapping[str, int] | None = None,
-) -> Array:
-    """Refit and store the calibration of the model's own system. Returns the trials' log-likelihood ratios."""
-    choice = SystemChoice.read(model)
-    scores = build_system(choice, model).score_trials(trials, enroll, test, num_utts)
-    calibration = Calibration.fit(scores, trials.labels(), qualities)
-    with Outputs(model, "calibrate", keep_earlier=True).writing() as folder:
-        dataclasses.replace(choice, calibration=calibration).write(folder)
-    return calibration.apply(scores, qualities)

@@ -1,47 +1,53 @@
-"""The Python API: a trained model that takes audio."""
+"""A trained model that takes audio."""
 
+import dataclasses
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from pyspk.data.audio import AudioLoader
-from pyspk.data.samples import on_int16_scale
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.inference.doubts import Inspector
 from pyspk.inference.enrolments import Enrolments
 from pyspk.inference.extractor import Extractor
-from pyspk.inference.systems import build_system
+from pyspk.inference.gallery import Gallery
+from pyspk.inference.recordings import Audio, as_recordings, is_list_of_recordings, name_of, sample_blocks
+from pyspk.inference.systems import assemble_system
+from pyspk.inference.voices import Voice
 from pyspk.model.card import model_identity
-from pyspk.scoring.choice import SystemChoice
+from pyspk.model.parts import read_whole, unchanging
 from pyspk.scoring.metrics import bayes_threshold
-from pyspk.scoring.system import System
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
-Audio = str | os.PathLike[str] | Array
+_NO_CALIBRATION = "the model has no calibration. Run pyspk calibrate MODEL FOLDER on recordings of some speakers"
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`llr` is the natural-log likelihood ratio. It and the decision are None for a model without calibration."""
+    """`llr` is the natural-log likelihood ratio. If there is no decision, `same_speaker` is None and `reason` why."""
 
     score: float
     llr: float | None
     threshold: float
     same_speaker: bool | None
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
 class Identification:
-    """`speaker` is None for an unknown voice. `candidates` holds (name, llr), best first."""
+    """`candidates` holds (name, llr), best first.
+
+    `speaker` is None for an unknown voice, and for audio that the model cannot judge: then `reason` says why.
+    """
 
     speaker: str | None
     candidates: list[tuple[str, float]]
     threshold: float
+    reason: str | None = None
 
 
 def _threshold(p_target: float) -> float:
@@ -51,99 +57,129 @@ def _threshold(p_target: float) -> float:
 
 
 class SpeakerModel:
-    """Audio is a path, or an array whose rate is `sample_rate` (by default the model's own)."""
+    """All of the model is read at once, so its directory may then change or go.
 
-    def __init__(self, directory: Path, device: str = "auto") -> None:
+    Audio is a path, the bytes of a file, an open file, or samples at `sample_rate` (by default the model's own).
+    `channel` is the one to hear in audio that has several.
+    """
+
+    def __init__(self, directory: Path, device: str = "auto", channel: int | None = None) -> None:
         self.directory = directory.absolute()
-        self._extractor = Extractor(directory, device)
-        self._choice = SystemChoice.read(directory)
-        self._frontend = self._extractor.card.frontend
+        with unchanging(directory):
+            self._extractor = Extractor(directory, device)
+            self._choice = read_whole(directory)
+            self._system = assemble_system(self._choice, directory)
+            self._identity = model_identity(directory)
+        if channel is not None and channel < 0:
+            raise UserError(f"channels count from 0, so there is no channel {channel}.")
+        self._channel_is_chosen = channel is not None
+        frontend = self._extractor.card.frontend
+        self._frontend = frontend if channel is None else dataclasses.replace(frontend, channel=channel)
+        self._inspector = Inspector(self._extractor.card, self._choice.calibration)
+        self._last_gallery: tuple[tuple[int, ...], Gallery] | None = None
 
     @property
     def sample_rate(self) -> int:
         return self._frontend.audio_options().rate
 
-    @cached_property
-    def _system(self) -> System:
-        return build_system(self._choice, self.directory)
+    def _hear(self, audio: Audio, sample_rate: int | None, inspect: bool) -> tuple[Array, str | None]:
+        """The network's input and, with `inspect`, why the model cannot judge this recording."""
+        loader = AudioLoader(self.sample_rate, self._frontend.channel)
+        blocks = sample_blocks(audio, sample_rate, loader)
+        inspection = self._inspector.begin() if inspect else None
+        raw, voiced = self._frontend.analyse(inspection.hearing(blocks) if inspection else blocks)
+        features = self._frontend.prepare(raw, voiced)
+        for note in loader.notes:
+            log.info("%s: %s", name_of(audio), note)
+        if not len(features):
+            raise AudioError(f"{name_of(audio)}: no speech. It is silent or too short, or holds only other sounds.")
+        doubt = inspection.doubt(len(features), voiced) if inspection else None
+        return features, doubt and f"{name_of(audio)} {doubt}"
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> Array:
         """The network's input, (voiced frames, dim), which is also that of the ONNX export."""
-        loader, name = AudioLoader(self.sample_rate, self._frontend.channel), "the audio"
-        if isinstance(audio, str | os.PathLike):
-            features, name = self._frontend.from_audio(loader.stream(Path(audio))), str(audio)
-        else:
-            samples, rate = on_int16_scale(audio), sample_rate or self.sample_rate
-            loader.note_conversions(rate, samples.shape[1])
-            features = self._frontend.from_audio([loader.resample(loader.pick_channel(samples), rate)])
-        for note in loader.notes:
-            log.log(logging.WARNING if note.startswith("upsampled") else logging.INFO, "%s: %s", name, note)
-        if not len(features):
-            raise UserError(f"{name}: no speech. It is silent, too quiet or too short.")
-        return features
+        return self._hear(audio, sample_rate, inspect=False)[0]
 
-    def _embed(self, audios: Sequence[Audio], sample_rate: int | None) -> tuple[Array, Array]:
-        """Embeddings (n, dim), and frames of speech (n,)."""
-        if not audios:
-            raise UserError("no audio was given.")
-        frames = []
+    def _voices(self, recordings: Sequence[Audio], sample_rate: int | None, inspect: bool = True) -> list[Voice]:
+        heard: list[tuple[int, str | None]] = []
 
-        def counted(audio: Audio) -> tuple[str, Array]:
-            frames.append(len(features := self.features(audio, sample_rate)))
-            return "", features
+        def inputs() -> Iterator[tuple[str, Array]]:
+            for audio in recordings:
+                features, doubt = self._hear(audio, sample_rate, inspect)
+                heard.append((len(features), doubt))
+                yield "", features
 
-        return np.array([vector for _, vector in self._extractor(map(counted, audios))]), np.array(frames)
+        embeddings = [embedding for _, embedding in self._extractor(inputs())]
+        return [Voice(embedding, frames, doubt) for embedding, (frames, doubt) in zip(embeddings, heard, strict=True)]
+
+    def _recordings(self, audio: Audio | Sequence[Audio]) -> list[Audio]:
+        return as_recordings(audio, self._channel_is_chosen)
+
+    def _one_recording(self, audio: Audio) -> Audio:
+        if is_list_of_recordings(audio):
+            raise UserError("one recording is tested at a time, not a list of them.")
+        return self._recordings(audio)[0]
 
     def embed(self, audio: Audio | Sequence[Audio], sample_rate: int | None = None) -> Array:
         """One recording gives (dim,), and a list gives (n, dim)."""
-        embeddings = self._embed(_as_list(audio), sample_rate)[0]
-        return embeddings if isinstance(audio, list | tuple) else embeddings[0]
-
-    def _compare(
-        self, enrolled: Sequence[tuple[Array, Array]], audio: Audio, sample_rate: int | None
-    ) -> tuple[Array, Array | None]:
-        """Scores and LLRs of `audio` against speakers, each given as what `_embed` returns."""
-        test, test_frames = self._embed([audio], sample_rate)
-        means = np.array([embeddings.mean(axis=0) for embeddings, _ in enrolled])
-        counts, rows = np.array([len(frames) for _, frames in enrolled], float), np.arange(len(enrolled))
-        scores = self._system.score(means, counts, test, rows, 0 * rows)
-        qualities = {
-            "duration": (np.array([frames.sum() for _, frames in enrolled]), test_frames),
-            "magnitude": (np.linalg.norm(means, axis=1), np.linalg.norm(test, axis=1)),
-        }
-        calibration = self._choice.calibration
-        return scores, calibration.apply(scores, qualities) if calibration else None
+        voices = self._voices(self._recordings(audio), sample_rate, inspect=False)
+        return np.array([voice.embedding for voice in voices]) if is_list_of_recordings(audio) else voices[0].embedding
 
     def verify(
         self, a: Audio | Sequence[Audio], b: Audio, sample_rate: int | None = None, p_target: float = 0.5
     ) -> Verification:
         """Is `b` spoken by the speaker of `a`? `p_target` is how likely that is beforehand."""
-        threshold = _threshold(p_target)
-        [score], llrs = self._compare([self._embed(_as_list(a), sample_rate)], b, sample_rate)
-        llr = None if llrs is None else float(llrs[0])
-        return Verification(float(score), llr, threshold, None if llr is None else llr >= threshold)
+        calibration = self._choice.calibration
+        threshold = _threshold(p_target) + (calibration.caution if calibration else 0)
+        *enrolled, tested = self._voices([*self._recordings(a), self._one_recording(b)], sample_rate)
+        scores, llrs = Gallery({"a": enrolled}, self._system, calibration).compare(tested)
+        score = float(scores[0])
+        if llrs is None:
+            return Verification(score, None, threshold, None, _NO_CALIBRATION)
+        llr = float(llrs[0])
+        reason = self._inspector.doubt(Voice.mean(enrolled)) or self._inspector.doubt(tested)
+        return Verification(score, llr, threshold, None if reason else llr >= threshold, reason)
 
     def enroll(
         self, enrolments: str | Path, name: str, audio: Audio | Sequence[Audio], sample_rate: int | None = None
     ) -> int:
         """Add recordings of `name` to a directory of enrolments. Returns how many that speaker now has."""
-        store = Enrolments(Path(enrolments), model_identity(self.directory))
-        return store.add(name, *self._embed(_as_list(audio), sample_rate))
+        voices = self._voices(self._recordings(audio), sample_rate)
+        for doubt in filter(None, (voice.doubt for voice in voices)):
+            log.warning("%s, so %s may not be recognised", doubt, name)
+        return Enrolments(Path(enrolments), self._identity).add(name, voices)
+
+    def _gallery(self, enrolments: str | Path) -> Gallery:
+        """The enrolled speakers are prepared once, and again only when they change."""
+        store = Enrolments(Path(enrolments), self._identity)
+        version, cached = store.version(), self._last_gallery
+        if cached is None or cached[0] != version:
+            if not (speakers := store.speakers()):
+                raise UserError(f"nobody is enrolled in {enrolments}. Add speakers with pyspk enroll.")
+            self._last_gallery = cached = version, Gallery(speakers, self._system, self._choice.calibration)
+        return cached[1]
+
+    def _identify(self, gallery: Gallery, voice: Voice, p_target: float) -> Identification:
+        calibration, llrs = self._choice.calibration, gallery.compare(voice)[1]
+        if calibration is None or llrs is None:
+            raise UserError(f"unknown voices cannot be told from enrolled ones, since {_NO_CALIBRATION}.")
+        threshold = _threshold(p_target) + calibration.identification_margin(len(llrs))
+        order = np.argsort(-llrs, kind="stable")
+        candidates = list(zip(gallery.names[order].tolist(), llrs[order].tolist(), strict=True))
+        nearest, llr = candidates[0]
+        reason = self._inspector.doubt(voice)
+        return Identification(nearest if llr >= threshold and not reason else None, candidates, threshold, reason)
 
     def identify(
         self, enrolments: str | Path, audio: Audio, sample_rate: int | None = None, p_target: float = 0.5
     ) -> Identification:
         """Which enrolled speaker is this, if any? `p_target` is how likely it is to be one of them."""
-        speakers = Enrolments(Path(enrolments), model_identity(self.directory)).speakers()
-        threshold = _threshold(p_target) + float(np.log(len(speakers)))  # The speakers share that probability.
-        llrs = self._compare(list(speakers.values()), audio, sample_rate)[1]
-        if llrs is None:
-            raise UserError(
-                f"{self.directory} has no calibration, so it cannot tell unknown voices. Run pyspk calibrate."
-            )
-        candidates = sorted(zip(speakers, llrs.tolist(), strict=True), key=lambda pair: -pair[1])
-        return Identification(candidates[0][0] if candidates[0][1] >= threshold else None, candidates, threshold)
+        gallery = self._gallery(enrolments)
+        [voice] = self._voices([self._one_recording(audio)], sample_rate)
+        return self._identify(gallery, voice, p_target)
 
-
-def _as_list(audio: Audio | Sequence[Audio]) -> list[Audio]:
-    return [audio] if isinstance(audio, str | os.PathLike) or not isinstance(audio, Sequence) else list(audio)
+    def identify_embedding(
+        self, enrolments: str | Path, embedding: Array, frames: int, p_target: float = 0.5
+    ) -> Identification:
+        """As `identify`, for this model's embedding (dim,) of `frames` frames of speech."""
+        return self._identify(self._gallery(enrolments), Voice(embedding, frames), p_target)

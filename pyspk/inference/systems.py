@@ -24,7 +24,7 @@ def _relation_scorer(model: Path | None) -> Scorer:
     return RelationScorer(module)
 
 
-def build_system(
+def assemble_system(
     choice: SystemChoice, model: Path | None = None, backend_dir: Path | None = None, cohort: Array | None = None
 ) -> System:
     """The back end and the cohort come from `backend_dir`, else from `model`."""
@@ -50,3 +50,14 @@ def build_system(
             raise UserError("score normalisation needs a cohort: pass --cohort, or --model with a trained back end.")
         cohort = read_array(stored[0])
     return System(scorer, cohort, choice.top if choice.norm == "asnorm" else None)
+
+
+def build_system(
+    choice: SystemChoice, model: Path | None = None, backend_dir: Path | None = None, cohort: Array | None = None
+) -> System:
+    """As `assemble_system`, but a model whose own back end is used must be whole."""
+    if model is not None and backend_dir is None:
+        from pyspk.model.parts import read_whole
+
+        read_whole(model)
+    return assemble_system(choice, model, backend_dir, cohort)

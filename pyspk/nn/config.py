@@ -23,6 +23,7 @@ class NetworkConfig(ChoosingSettings):
     record_keys: ClassVar[Collection[str]] = ("layers", "channels", "squeeze_excitation", "options", "relation_width")
 
     encoder: str = "xvector"
+    level_range: PositiveFloat | None = None
     normalise_input: bool = False
     pooling: str = "statistics"
     pooling_noise: NonNegativeFloat = 0

@@ -38,9 +38,9 @@ class RelationScorer(Scorer):
     def __init__(self, module: RelationModule) -> None:
         self._module, self._device = module, next(module.parameters()).device
 
-    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        check_dim(enroll, "the relation module", self._module.dim)
-        return enroll.astype(np.float32), test.astype(np.float32)
+    def prepare_tests(self, vectors: Array, counts: Array) -> Array:
+        check_dim(vectors, "the relation module", self._module.dim)
+        return vectors.astype(np.float32)
 
     def pairs(self, enroll: Array, test: Array) -> Array:
         with torch.inference_mode():

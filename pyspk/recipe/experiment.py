@@ -28,13 +28,15 @@ Override = dict[str, Any]
 class Experiment:
     """`values` has the options that are set, each as a list, with absolute paths. `overrides` are those of --set.
 
-    `script` and its `defaults` show what the user has edited by the next run.
+    `script` and its `defaults` show what the user has edited by the next run. `chosen` is the config that pyspk
+    chose because none was given.
     """
 
     values: Values = field(default_factory=dict)
     overrides: list[Override] = field(default_factory=list)
     script: str = ""
     defaults: dict[str, str] = field(default_factory=dict)
+    chosen: dict[str, Any] | None = None
 
     def value(self, name: str) -> str | None:
         return self.values[name][0] if name in self.values else None
@@ -87,6 +89,6 @@ class Experiment:
 
         kept = [] if "config" in changed else [override for override in self.overrides if override not in overrides]
         script_defaults = {name: option.default for name, option in options.items()}
-        return type(self)(
-            {name: value for name, value in values.items() if value}, kept + overrides, script, script_defaults
-        )
+        values = {name: value for name, value in values.items() if value}
+        chosen = None if changed & {"train_data", "init"} else self.chosen
+        return type(self)(values, kept + overrides, script, script_defaults, chosen)

@@ -4,15 +4,19 @@ import dataclasses
 import fcntl
 import logging
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pyspk.config.files import find_conf
 from pyspk.config.loading import parse_override
+from pyspk.convert.sources import resolve_model
+from pyspk.data.opening import open_data
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import Outputs
 from pyspk.model.card import ModelCard
+from pyspk.recipe.defaults import Default, choose_default
 from pyspk.recipe.experiment import EXPERIMENT_FILE, Experiment, Override, Values
 from pyspk.recipe.script import ScriptOption, read_options
 from pyspk.steps.config import Config, load_config
@@ -23,6 +27,7 @@ from pyspk.util.registry import TRUST_VARIABLE
 
 log = logging.getLogger(__name__)
 CONFIG_FILE = "config.yaml"
+_KEPT_CONFIG_FILE = "config-0.1.yaml"
 _DATA_OPTIONS = ("train_data", "test_data", "valid_data")
 
 
@@ -99,8 +104,8 @@ def _implied_overrides(experiment: Experiment) -> list[Override]:
         overrides.append({"features": {"prepared": True}})
     if egs := experiment.value("egs_dir"):
         overrides.append({"data": {"egs_dir": egs}})
-    if init := experiment.value("init"):
-        overrides.append({"train": {"init": init}})
+    if source := experiment.value("init"):
+        overrides.append({"train": {"init": str(resolve_model(source))}})
     for option, key in (("musan", "noise_dir"), ("rirs", "rir_dir")):
         if folder := experiment.value(option):
             overrides.append({"augment": {key: folder}})
@@ -115,18 +120,32 @@ def _as_assignment(override: Any) -> str:
     return f"{'.'.join(keys)}={override}"
 
 
-def _config_in_force(experiment: Experiment, script_overrides: list[Override]) -> Config:
-    default = find_conf("cpu.yaml" if "train_data" in experiment.values else "demo.yaml")
-    path = Path(experiment.value("config") or default)
-    config = load_config(path, [*script_overrides, *experiment.overrides, *_implied_overrides(experiment)])
+def _with_default_config(experiment: Experiment, overrides: list[Override]) -> Experiment:
+    """The choice is made once for the data, so that a run continues as it began."""
+    train_data = experiment.value("train_data")
+    if "config" in experiment.values or experiment.chosen or train_data is None:
+        return experiment
+    settings = load_config(find_conf("cpu.yaml"), overrides)
+    train = open_data(Path(train_data), Path(experiment.value("path_root") or ""), settings.data.name_pattern)
+    return dataclasses.replace(experiment, chosen=choose_default(train, settings.train.init).as_json())
+
+
+def _config_in_force(experiment: Experiment, overrides: list[Override]) -> Config:
+    default = Default(**experiment.chosen) if experiment.chosen else Default("demo.yaml")
+    if given := experiment.value("config"):
+        default = Default(given)
+    path = find_conf(default.config)
+    config = load_config(path, [*map(parse_override, default.changes), *overrides])
     # A bad .conf or initial model is refused before anything runs.
     configured_frontend(config)
     if config.train.init:
         ModelCard.read(config.train.init)
     data = [value for name in _DATA_OPTIONS for value in experiment.values.get(name, [])]
     log.info("Config: %s", path)
-    if changes := [*script_overrides, *experiment.overrides]:
-        log.info("Changed by --set: %s", ", ".join(map(_as_assignment, changes)))
+    for assignment, reason in default.changes.items():
+        log.info("  with %s, since %s", assignment, reason)
+    if overrides:
+        log.info("Changed by your options: %s", ", ".join(map(_as_assignment, overrides)))
     if data:
         log.info("Data: %s", ", ".join(data))
     return config
@@ -139,11 +158,26 @@ def _shell_variables(experiment: Experiment, options: dict[str, ScriptOption], c
     }
     return variables | {
         "conf": [str(exp / CONFIG_FILE)],
-        "heads": config.models[1:],
+        "parent": [str(config.train.init or "")],
+        "heads": config.heads,
+        "models": [str(exp / name) for name in config.models],
         "test_sets": names_of_test_sets(len(experiment.values.get("test_data", []))),
         "device": [config.runtime.device],
         TRUST_VARIABLE: [",".join(filter(None, [os.environ.get(TRUST_VARIABLE), *config.import_paths]))],
     }
+
+
+def _read_experiment(exp: Path) -> Experiment:
+    """Format 1 named conf/cpu.yaml, which has changed since. Such an experiment keeps the config that it had."""
+    experiment = Experiment.read(exp / EXPERIMENT_FILE)
+    default = "cpu.yaml" if "train_data" in experiment.values else "demo.yaml"
+    had_cpu_config = Path(experiment.value("config") or default).name == "cpu.yaml"
+    if experiment.script or not had_cpu_config or not (exp / CONFIG_FILE).is_file():
+        return experiment
+    with Outputs(exp, "kept-config").writing() as folder:
+        shutil.copyfile(exp / CONFIG_FILE, folder / _KEPT_CONFIG_FILE)
+    values = experiment.values | {"config": [str(exp.resolve() / _KEPT_CONFIG_FILE)]}
+    return dataclasses.replace(experiment, values=values, overrides=[])
 
 
 def start_run(script: Path, exp: Path, current: Sequence[str], given_words: Sequence[str]) -> Values:
@@ -161,13 +195,16 @@ def start_run(script: Path, exp: Path, current: Sequence[str], given_words: Sequ
     defaults, given = _with_absolute_paths(defaults, options), _with_absolute_paths(given, options)
 
     is_new = not (exp / EXPERIMENT_FILE).is_file()
-    earlier = Experiment() if is_new else Experiment.read(exp / EXPERIMENT_FILE)
+    earlier = Experiment() if is_new else _read_experiment(exp)
     overrides = [parse_override(assignment) for assignment in given.get("set", [])]
     experiment = earlier.continued(str(script.resolve()), options, defaults, given, overrides)
     experiment = _with_data(experiment, given, exp.resolve().parent)
     _check_inputs(experiment, given, options, exp)
     log.info("%s the experiment in %s", "Starting" if is_new else "Continuing", exp)
-    config = _config_in_force(experiment, [parse_override(assignment) for assignment in defaults.get("set", [])])
+    script_overrides = [parse_override(assignment) for assignment in defaults.get("set", [])]
+    overrides = [*script_overrides, *experiment.overrides, *_implied_overrides(experiment)]
+    experiment = _with_default_config(experiment, overrides)
+    config = _config_in_force(experiment, overrides)
     with Outputs(exp, "options").writing() as folder:
         config.write(folder / CONFIG_FILE)
         experiment.write(folder)

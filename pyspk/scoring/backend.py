@@ -17,6 +17,7 @@ from pyspk.scoring.estimation import estimate_lda, estimate_plda
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
+from pyspk.util.files import content_digest
 
 log = logging.getLogger(__name__)
 BACKEND_FILES = ("mean.vec", "transform.mat", "plda")
@@ -47,7 +48,9 @@ class Backend:
             self.write_files(folder, text)
             choice = SystemChoice.read(directory)
             if (directory / SYSTEM_FILE).is_file():
-                dataclasses.replace(choice, calibration=None).write(folder)
+                parts = {name: known for name, known in choice.parts.items() if name not in BACKEND_FILES}
+                parts |= {file.name: content_digest(file) for file in folder.iterdir()}
+                dataclasses.replace(choice, calibration=None, parts=parts).write(folder)
         if choice.calibration:
             log.warning("The calibration of %s was for its old back end. Run pyspk calibrate.", directory)
 

@@ -1,43 +1,120 @@
-"""Turning scores into log-likelihood ratios by logistic regression."""
+"""Turning scores into log-likelihood ratios by logistic regression, with measures of each recording's quality."""
 
+import dataclasses
+import statistics
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from pyspk.scoring.logistic import fit_llr
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
-QUALITY_MEASURES = ("duration", "magnitude")
-Qualities = dict[str, tuple[Array, Array]]
+# The share of strangers whom `identify` may name, however many people are enrolled.
+IDENTIFY_FALSE_ACCEPTS = 0.02
 
 
-def _inputs(scores: Array, qualities: Qualities, measures: list[str]) -> Array:
-    """(trials, 2 + 2 * measures). Each measure enters as the logs of its smaller and its larger side."""
-    columns = [np.ones(len(scores)), scores]
-    for measure in measures:
-        columns += [np.log(np.minimum(*qualities[measure])), np.log(np.maximum(*qualities[measure]))]
-    return np.column_stack(columns)
+@dataclass(frozen=True)
+class Recordings:
+    """One side of some trials: `embeddings` (n, dim) and `frames` of speech (n,). Trial i has the row `rows[i]`."""
+
+    embeddings: Array
+    frames: Array
+    rows: Array
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`weights` are the offset, the score's scale, then two for each of `measures`."""
+    """`weights` are the offset, the score's scale, and then two for each of `measures`.
+
+    A calibration that was fitted across conditions also has:
+    score_only: the offset and scale for scores whose recordings are not at hand.
+    channels: the centre of clean speech, and then the directions in which conditions move an embedding.
+    stranger_llrs: the mean and deviation of the ratios of different speakers.
+    least_frames: the least speech that it decides on.
+    caution: what is added to the threshold, so that few strangers pass even in the worst condition.
+    """
 
     weights: list[float]
     measures: list[str] = field(default_factory=list)
+    score_only: list[float] | None = None
+    channels: list[list[float]] | None = None
+    stranger_llrs: list[float] | None = None
+    least_frames: int = 0
+    caution: float = 0.0
+
+    @property
+    def spans_conditions(self) -> bool:
+        return self.channels is not None
+
+    def describe(self, embeddings: Array, frames: Array) -> dict[str, Array]:
+        """What each measure needs to know of each recording."""
+        descriptions = {}
+        if "duration" in self.measures:
+            descriptions["duration"] = np.log(frames)
+        if "magnitude" in self.measures:
+            descriptions["magnitude"] = np.log(np.linalg.norm(embeddings, axis=1))
+        if self.channels:
+            centre, *directions = np.array(self.channels, np.float32)
+            descriptions["channel"] = (unit_length(embeddings) - centre) @ np.transpose(directions)
+        return descriptions
+
+    def _columns(self, enroll: dict[str, Array], test: dict[str, Array]) -> Iterator[Array]:
+        for measure in self.measures:
+            first, second = enroll[measure], test[measure]
+            if measure == "channel":
+                # Two recordings in the same condition are alike for that reason alone.
+                yield np.vecdot(first, second)
+                yield np.vecdot(first, first) + np.vecdot(second, second)
+            else:
+                yield np.minimum(first, second)
+                yield np.maximum(first, second)
+
+    def _inputs(self, scores: Array, sides: tuple[Recordings, Recordings] | None) -> Array:
+        """(trials, 1 + 2 * measures)"""
+        if not self.measures:
+            return scores[:, None]
+        if sides is None:
+            raise UserError(f"this calibration needs the {self.measures[0]} of each utterance, which scores lack.")
+        enroll, test = (
+            {name: values[side.rows] for name, values in self.describe(side.embeddings, side.frames).items()}
+            for side in sides
+        )
+        return np.column_stack([scores, *self._columns(enroll, test)])
+
+    def apply(self, scores: Array, sides: tuple[Recordings, Recordings] | None = None) -> Array:
+        if sides is None and self.score_only:
+            return self.score_only[0] + self.score_only[1] * scores
+        return self.weights[0] + self._inputs(scores, sides) @ np.array(self.weights[1:])
+
+    def apply_described(self, scores: Array, enroll: dict[str, Array], test: dict[str, Array]) -> Array:
+        """For recordings that `describe` has seen before. The two sides broadcast together."""
+        terms = zip(self.weights[1:], [scores, *self._columns(enroll, test)], strict=True)
+        return self.weights[0] + np.sum([weight * column for weight, column in terms], axis=0)
+
+    def identification_margin(self, enrolled: int) -> float:
+        """What to add to the threshold when a voice is compared with so many speakers."""
+        shared_prior = float(np.log(enrolled))
+        if self.stranger_llrs is None:
+            return shared_prior
+        strangers = statistics.NormalDist(*self.stranger_llrs)
+        return max(shared_prior, self.caution, strangers.inv_cdf(1 - IDENTIFY_FALSE_ACCEPTS / enrolled))
 
     @classmethod
-    def fit(cls, scores: Array, is_target: Array, qualities: Qualities | None = None) -> Self:
+    def fit(
+        cls,
+        scores: Array,
+        is_target: Array,
+        measures: Collection[str] = (),
+        sides: tuple[Recordings, Recordings] | None = None,
+        channels: Array | None = None,
+    ) -> Self:
         """Both classes weigh the same, whatever their counts."""
-        measures = sorted(qualities or {})
-        weights = fit_llr(_inputs(scores, qualities or {}, measures)[:, 1:], is_target)
+        unfitted = cls([], sorted(measures), channels=None if channels is None else channels.round(6).tolist())
+        weights = fit_llr(unfitted._inputs(scores, sides), is_target)
         if weights[1] <= 0:
             raise UserError("target trials do not score above nontarget trials, so the scores cannot be calibrated.")
-        return cls(weights.tolist(), measures)
-
-    def apply(self, scores: Array, qualities: Qualities | None = None) -> Array:
-        if missing := set(self.measures) - set(qualities or {}):
-            raise UserError(f"this calibration needs the {min(missing)} of each utterance, which scores alone lack.")
-        return _inputs(scores, qualities or {}, self.measures) @ np.array(self.weights)
+        score_only = fit_llr(scores[:, None], is_target).tolist() if measures else None
+        return dataclasses.replace(unfitted, weights=weights.tolist(), score_only=score_only)

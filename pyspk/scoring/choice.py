@@ -16,12 +16,16 @@ COHORT_FILE = "cohort.mat"
 
 @dataclass(frozen=True)
 class SystemChoice:
-    """How a model scores: a back end, a score normalisation, and the calibration of the result."""
+    """How a model scores: a back end, a score normalisation, and the calibration of the result.
+
+    `parts` has the digest of each file that the scores depend on.
+    """
 
     backend: str = "cosine"
     norm: str | None = None
     top: int = 200
     calibration: Calibration | None = None
+    parts: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -41,7 +45,7 @@ class SystemChoice:
         try:
             check_format_version(path, stored.get("format_version", 1), FORMAT_VERSION)
             calibration = Calibration(**stored["calibration"]) if stored["calibration"] else None
-            return cls(stored["backend"], stored["norm"], stored["top"], calibration)
+            return cls(stored["backend"], stored["norm"], stored["top"], calibration, dict(stored.get("parts", {})))
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 

@@ -13,8 +13,12 @@ _BLOCK_BYTES = 1 << 18
 
 class Scorer(ABC):
     @abstractmethod
-    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        """The two sides for `pairs` and `matrix`. `counts` says how many utterances each enrolment averages."""
+    def prepare_tests(self, vectors: Array, counts: Array) -> Array:
+        """The test side of `pairs` and `matrix`, against enrolments that average `counts` utterances."""
+
+    def prepare_enrolments(self, vectors: Array, counts: Array) -> Array:
+        """The enrolment side. `counts` says how many utterances each averages."""
+        return self.prepare_tests(vectors, counts)
 
     def pairs(self, enroll: Array, test: Array) -> Array:
         """Row against row: (n,)."""
@@ -42,8 +46,8 @@ class CosineScorer(Scorer):
             raise UserError("LDA scoring needs transform.mat: name a trained back end with --backend-dir or --model.")
         self._map = backend.project if lda else backend.centre
 
-    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        return unit_length(self._map(enroll)).astype(np.float32), unit_length(self._map(test)).astype(np.float32)
+    def prepare_tests(self, vectors: Array, counts: Array) -> Array:
+        return unit_length(self._map(vectors)).astype(np.float32)
 
 
 class MultiCropScorer(CosineScorer):
@@ -69,17 +73,29 @@ class PldaScorer(Scorer):
         spread = (latent**2 / (psi + 1 / counts)).mean(axis=1, keepdims=True)
         return latent / np.sqrt(np.maximum(spread, 1e-300))
 
-    def prepare(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        psi, n = self._plda.psi, counts[:, None]
-        expected = self._latent(enroll, n) * n * psi / (n * psi + 1)
-        variance = 1 + psi / (n * psi + 1)
+    def _variance(self, counts: Array) -> Array:
+        """(enrolments, dim): of a test vector about what its speaker's enrolment predicts."""
+        psi = self._plda.psi
+        return 1 + psi / (counts[:, None] * psi + 1)
+
+    def _curvature(self, counts: Array) -> Array:
+        """(enrolments, dim): the weights of the test vector's squares."""
+        return -0.5 * (1 / self._variance(counts) - 1 / (1 + self._plda.psi))
+
+    def prepare_enrolments(self, vectors: Array, counts: Array) -> Array:
+        psi, n, variance = self._plda.psi, counts[:, None], self._variance(counts)
+        expected = self._latent(vectors, n) * n * psi / (n * psi + 1)
         constant = -0.5 * (np.log(variance / (1 + psi)) + expected**2 / variance).sum(axis=1)
-        curvature = -0.5 * (1 / variance - 1 / (1 + psi))
-        probe = self._latent(test, 1)
-        squares = probe**2
-        if (counts == counts[0]).all():  # Then the square term is the same for every enrolment.
-            curvature, squares = np.ones(len(counts)), squares @ curvature[0]
-        return (
-            np.column_stack([expected / variance, curvature, constant]),
-            np.column_stack([probe, squares, np.ones(len(probe))]),
-        )
+        curvature = np.ones(len(counts)) if _all_equal(counts) else self._curvature(counts)
+        return np.column_stack([expected / variance, curvature, constant])
+
+    def prepare_tests(self, vectors: Array, counts: Array) -> Array:
+        latent = self._latent(vectors, 1)
+        squares = latent**2
+        if _all_equal(counts):  # Then the square term is the same for every enrolment, and is summed here.
+            squares = squares @ self._curvature(counts[:1])[0]
+        return np.column_stack([latent, squares, np.ones(len(latent))])
+
+
+def _all_equal(counts: Array) -> bool:
+    return bool((counts == counts[0]).all())

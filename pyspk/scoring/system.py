@@ -1,7 +1,8 @@
 """Scoring a trial list with a scorer and, optionally, S-norm."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,24 @@ from pyspk.util.errors import UserError, first_few
 BACKENDS = ("cosine", "lda", "plda", "relation")
 NORMS = ("snorm", "asnorm")
 _COHORT_BLOCK = 1024
+_LEAST_DEVIATION = 1e-6
+
+
+@dataclass(frozen=True)
+class Side:
+    """Embeddings that are ready to be compared. `moments` (n, 2) has the mean and deviation of their cohort scores."""
+
+    prepared: Array
+    moments: Array | None = None
+
+    def normalise(self, scores: Array, rows: Array) -> Array:
+        if self.moments is None:
+            return scores
+        return (scores - self.moments[rows, 0]) / self.moments[rows, 1]
+
+
+def _blocks(array: Array) -> Iterator[Array]:
+    return (array[start : start + _COHORT_BLOCK] for start in range(0, len(array), _COHORT_BLOCK))
 
 
 @dataclass(frozen=True)
@@ -25,39 +44,69 @@ class System:
     top: int | None = None
 
     def _moments(self, scores: Array) -> Array:
+        """(n, cohort) -> (n, 2)"""
         if self.top and self.top < scores.shape[1]:
             scores = np.partition(scores, -self.top, axis=1)[:, -self.top :]
-        return np.column_stack([scores.mean(axis=1), np.maximum(scores.std(axis=1), 1e-6)])
+        deviations = np.maximum(scores.std(axis=1, dtype=np.float64), _LEAST_DEVIATION)
+        return np.column_stack([scores.mean(axis=1, dtype=np.float64), deviations])
 
-    def _cohort_moments(self, cohort: Array, vectors: Array, counts: Array | None) -> Array:
-        """(n, 2): mean and deviation of cohort scores, with `vectors` as enrolments if there are `counts`."""
-        scorer, moments = self.scorer, []
-        for start in range(0, len(vectors), _COHORT_BLOCK):
-            block = slice(start, start + _COHORT_BLOCK)
-            if counts is None:
-                scores = scorer.matrix(*scorer.prepare(cohort, np.ones(len(cohort)), vectors[block])).T
-            else:
-                scores = scorer.matrix(*scorer.prepare(vectors[block], counts[block], cohort))
-            moments.append(self._moments(scores.astype(np.float64)))
-        return np.concatenate(moments)
+    @cached_property
+    def _enrolled_cohort(self) -> Array:
+        assert self.cohort is not None
+        return self.scorer.prepare_enrolments(self.cohort, np.ones(len(self.cohort)))
 
-    def score(self, enroll: Array, counts: Array, test: Array, enroll_rows: Array, test_rows: Array) -> Array:
-        """The score of `enroll[enroll_rows[i]]` against `test[test_rows[i]]`, for each i."""
-        if enroll.shape[-1] != test.shape[-1] or enroll.ndim != test.ndim:
-            raise UserError(f"enrolment embeddings have size {enroll.shape[1:]}, test embeddings {test.shape[1:]}.")
-        if enroll.ndim > 2 and (self.cohort is not None or not isinstance(self.scorer, MultiCropScorer)):
+    @cached_property
+    def _tested_cohort(self) -> Array:
+        """For enrolments of one utterance each."""
+        assert self.cohort is not None
+        return self.scorer.prepare_tests(self.cohort, np.ones(1))
+
+    def _check_shape(self, vectors: Array) -> None:
+        is_multi_crop = isinstance(self.scorer, MultiCropScorer)
+        if vectors.ndim > 2 and (self.cohort is not None or not is_multi_crop):
             raise UserError("these are matrices. Multi-crop embeddings need --backend multicrop, without --norm.")
-        if enroll.ndim == 2 and isinstance(self.scorer, MultiCropScorer):
+        if vectors.ndim == 2 and is_multi_crop:
             raise UserError("multi-crop scoring needs embeddings from pyspk extract --crops N --keep-crops.")
-        scores = self.scorer.indexed(*self.scorer.prepare(enroll, counts, test), enroll_rows, test_rows)
+
+    def enrolments(self, vectors: Array, counts: Array) -> Side:
+        """`vectors` (n, dim) are means of `counts` (n,) utterances."""
+        self._check_shape(vectors)
+        prepared = self.scorer.prepare_enrolments(vectors, counts)
+        if self.cohort is None:
+            return Side(prepared)
+        cohort = self._tested_cohort if (counts == 1).all() else self.scorer.prepare_tests(self.cohort, counts)
+        moments = [self._moments(self.scorer.matrix(block, cohort)) for block in _blocks(prepared)]
+        return Side(prepared, np.concatenate(moments))
+
+    def tests(self, vectors: Array, counts: Array) -> Side:
+        """`counts` are those of the enrolments that `vectors` (n, dim) will be compared with."""
+        self._check_shape(vectors)
+        prepared = self.scorer.prepare_tests(vectors, counts)
+        if self.cohort is None:
+            return Side(prepared)
+        for_cohort = prepared if (counts == 1).all() else self.scorer.prepare_tests(vectors, np.ones(1))
+        moments = [self._moments(self.scorer.matrix(self._enrolled_cohort, block).T) for block in _blocks(for_cohort)]
+        return Side(prepared, np.concatenate(moments))
+
+    def compare(self, enroll: Side, test: Side, enroll_rows: Array, test_rows: Array) -> Array:
+        """The score of row `enroll_rows[i]` against row `test_rows[i]`, for each i."""
+        scores = self.scorer.indexed(enroll.prepared, test.prepared, enroll_rows, test_rows)
         if self.cohort is None:
             return scores
-        enroll_mean, enroll_std = self._cohort_moments(self.cohort, enroll, counts).T
-        test_mean, test_std = self._cohort_moments(self.cohort, test, None).T
-        return 0.5 * (
-            (scores - enroll_mean[enroll_rows]) / enroll_std[enroll_rows]
-            + (scores - test_mean[test_rows]) / test_std[test_rows]
-        )
+        return 0.5 * (enroll.normalise(scores, enroll_rows) + test.normalise(scores, test_rows))
+
+    def compare_all(self, enroll: Side, test: Side) -> Array:
+        """(enrolments, tests)"""
+        scores = self.scorer.matrix(enroll.prepared, test.prepared).astype(np.float64)
+        if self.cohort is None:
+            return scores
+        enroll_rows, test_rows = np.arange(len(scores))[:, None], np.arange(scores.shape[1])
+        return 0.5 * (enroll.normalise(scores, enroll_rows) + test.normalise(scores, test_rows))
+
+    def score(self, enroll: Array, counts: Array, test: Array, enroll_rows: Array, test_rows: Array) -> Array:
+        if enroll.shape[-1] != test.shape[-1] or enroll.ndim != test.ndim:
+            raise UserError(f"enrolment embeddings have size {enroll.shape[1:]}, test embeddings {test.shape[1:]}.")
+        return self.compare(self.enrolments(enroll, counts), self.tests(test, counts), enroll_rows, test_rows)
 
     def score_trials(
         self, trials: Trials, enroll: Vectors, test: Vectors, num_utts: Mapping[str, int] | None = None

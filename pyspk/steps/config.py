@@ -26,6 +26,7 @@ from pyspk.util.files import write_lines
 from pyspk.util.registry import is_import_path
 from pyspk.util.settings import Settings, Unread
 
+PARENT = "parent"
 SYSTEM_NAMES = [backend + norm for backend in BACKENDS for norm in ("", *(f"_{norm}" for norm in NORMS))]
 
 
@@ -101,7 +102,17 @@ class Config(Settings):
 
     @property
     def models(self) -> list[str]:
-        return ["xvector", *(name for name in HEADS if self.head(name).enabled)]
+        """The candidates for the final model. An initial model is one, and is not copied twice."""
+        is_trained = self.train.init is None or self.train.steps != 0
+        return [*([PARENT] if self.train.init else []), *(["xvector"] if is_trained else []), *self.heads]
+
+    @property
+    def heads(self) -> list[str]:
+        return [name for name in HEADS if self.head(name).enabled]
+
+    @property
+    def preferred_model(self) -> str:
+        return PARENT if self.train.init else self.backend.preferred_model
 
     @property
     def augments_features(self) -> bool:

@@ -2,109 +2,160 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from pyspk.egs.config import BatchConfig
-from pyspk.egs.samplers import ChunkSampler
-from pyspk.inference.systems import build_system
+from pyspk.data.datadir import AUDIO_TABLES, DataDir
+from pyspk.data.entries import has_audio
+from pyspk.data.held_out import speakers_of
+from pyspk.data.opening import open_data
+from pyspk.data.tools import combine
+from pyspk.inference.calibrating import DegradedSpeech
+from pyspk.inference.extractor import Extractor
+from pyspk.inference.systems import assemble_system, build_system
 from pyspk.jobs.records import Step
 from pyspk.kaldi.tables import write_array
 from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import SCORING_FILES, ModelCard, model_identity
+from pyspk.model.parts import part_digests, read_whole
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
+from pyspk.scoring.system import System
 from pyspk.scoring.vectors import checked_vectors
 from pyspk.steps.config import BackendConfig, Config
-from pyspk.steps.held_out import HeldOut, choose, embeddings_digest, embeddings_file
+from pyspk.steps.held_out import FEWEST_JUDGING_SPEAKERS, HeldOut, choose, embeddings_digest, embeddings_file
 from pyspk.steps.train import TrainingData
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.files import content_digest
 
 log = logging.getLogger(__name__)
 Records = Callable[[], Iterable[tuple[str, Array]]]
-_CHUNKS_PER_READ = 256
+_INHERITED = "inherited"
+_NEEDED_FILES = {"lda": "transform.mat", "plda": "plda"}
+# An inherited calibration is replaced only by one from at least this many speakers.
+_FEWEST_TO_RECALIBRATE = 20
 
 
-def systems_of(model: Path, config: BackendConfig) -> list[SystemChoice]:
-    has_relation = ModelCard.read(model).network.relation is not None
-    choices = [SystemChoice.named(name, config.top) for name in dict.fromkeys(config.systems)]
-    return [choice for choice in choices if choice.backend != "relation" or has_relation]
+def systems_of(model: Path, config: BackendConfig, scoring_files: Path | None = None) -> list[SystemChoice]:
+    """Those of the config that the model has the parts for."""
+    folder, has_relation = scoring_files or model, ModelCard.read(model).network.relation is not None
+
+    def is_possible(choice: SystemChoice) -> bool:
+        files = [_NEEDED_FILES.get(choice.backend), choice.norm and COHORT_FILE]
+        has_files = all((folder / name).is_file() for name in files if name)
+        return has_files and (has_relation or choice.backend != "relation")
+
+    return list(filter(is_possible, (SystemChoice.named(name, config.top) for name in dict.fromkeys(config.systems))))
 
 
-def _chunk_embeddings(config: Config, model: Path, data: TrainingData) -> list[tuple[str, Array]]:
-    """(speaker, embedding) for chunks drawn from the egs as in training: more, and more varied, than the utterances."""
-    import torch
+@dataclass(frozen=True)
+class _Fitting:
+    config: Config
+    egs: Path
+    train_data: Path
+    valid_data: Path
+    model: Path
 
-    from pyspk.inference.extractor import Extractor
-    from pyspk.training.feeder import Feeder
-    from pyspk.training.run import open_training
+    def _extractor(self) -> Extractor:
+        return Extractor(self.model, self.config.runtime.device)
 
-    extractor = Extractor(model, config.runtime.device)
-    frames, rng = config.backend.chunk_frames, np.random.default_rng(config.data.seed)
-    torch.manual_seed(config.data.seed)
-    with open_training(data.egs, data.valid, config.augment, config.runtime, config.features.prepared) as training:
-        index = training.egs.index
-        unmasked = config.train.augment.model_copy(update={"time_mask": 0, "frequency_mask": 0})
-        feeder = Feeder(training.egs, torch.device("cpu"), unmasked, config.augment)
-        sampler = ChunkSampler(index, BatchConfig(chunk_frames=(frames, frames)))
+    def _chunk_embeddings(self) -> list[tuple[str, Array]]:
+        """Chunks as training draws them are more, and more varied, than the utterances."""
+        from pyspk.training.chunks import augmented_chunks
+        from pyspk.training.run import open_training
 
-        def inputs() -> Iterator[tuple[str, Array]]:
-            while True:
-                chunks = sampler.draw(rng, _CHUNKS_PER_READ, int(sampler.lengths[0]))
-                speakers = [index.speakers[label] for label in index.speaker[chunks.rows]]
-                yield from zip(speakers, feeder.features(feeder.load(chunks, rng)).numpy(), strict=True)
+        config, settings = self.config, self.config.backend
+        with open_training(self.egs, self.valid_data, config.augment, config.runtime, config.features.prepared) as training:
+            arguments = config.train.augment, config.augment, settings.chunks, settings.chunk_frames, config.data.seed
+            return list(self._extractor()(augmented_chunks(training.egs, *arguments)))
 
-        return list(extractor(islice(inputs(), config.backend.chunks)))
+    def _training_records(self) -> Records:
+        """Yields (speaker, embedding)."""
+        if self.config.backend.chunks:
+            chunks = self._chunk_embeddings()
+            return lambda: chunks
+        utt2spk, archive = read_table(self.train_data / "utt2spk"), embeddings_file(self.model, self.train_data)
+        return lambda: ((utt2spk[key], vector) for key, vector in checked_vectors(archive))
 
+    def write_backend(self, folder: Path) -> None:
+        """The cohort is the mean embedding of each of the speakers who have most."""
+        settings, records = self.config.backend, self._training_records()
+        with_plda = settings.lda_dim is not None or any(name.startswith("plda") for name in settings.systems)
+        Backend.train(records, settings.lda_dim, settings.shrinkage, with_plda).write_files(folder)
+        speakers = SpeakerStatistics.gather(labelled_blocks(records()))
+        largest = np.argsort(-speakers.counts, kind="stable")[: settings.cohort_size]
+        write_array(folder / COHORT_FILE, speakers.means[largest].astype(np.float32))
 
-def _training_records(config: Config, model: Path, train_data: Path, data: TrainingData) -> Records:
-    if config.backend.chunks:
-        chunks = _chunk_embeddings(config, model, data)
-        return lambda: chunks
-    utt2spk = read_table(train_data / "utt2spk")
-    return lambda: ((utt2spk[key], vector) for key, vector in checked_vectors(embeddings_file(model, train_data)))
+    def calibration(self, system: System, valid: HeldOut, unseen: DataDir) -> Calibration | None:
+        """Across conditions if there is audio to put through them, and otherwise on the validation trials."""
+        try:
+            if ModelCard.read(self.model).frontend.features and has_audio(unseen):
+                return DegradedSpeech.of(self._extractor(), unseen).calibration(system)
+            return Calibration.fit(valid.scores(system), valid.is_target)
+        except UserError as error:
+            log.warning("%s has no calibration: on the validation speakers, %s", self.model, error)
+            return None
 
+    def choose_system(self, folder: Path, valid: HeldOut, parent: Path | None) -> str:
+        settings = self.config.backend
+        if parent and valid.speaker_count < FEWEST_JUDGING_SPEAKERS:
+            return _INHERITED
+        self.write_backend(folder)
+        choices = systems_of(self.model, settings, folder)
+        scores = {choice.name: valid.scores(assemble_system(choice, self.model, folder)) for choice in choices}
+        if parent is None:
+            return choose(scores, settings.preferred_system, valid)
+        scores[_INHERITED] = valid.scores(build_system(SystemChoice.read(parent), parent))
+        return choose(scores, _INHERITED, valid)
 
-def _cohort(records: Records, size: int) -> Array:
-    """The mean embedding of each of the speakers who have most."""
-    speakers = SpeakerStatistics.gather(labelled_blocks(records()))
-    return speakers.means[np.argsort(-speakers.counts, kind="stable")[:size]].astype(np.float32)
+    def inherit(self, parent: Path, folder: Path, valid: HeldOut) -> SystemChoice:
+        """The parent's own scoring. It has not seen the training speakers either, so they too can calibrate it."""
+        choice = read_whole(parent)
+        for name in SCORING_FILES:
+            (folder / name).unlink(missing_ok=True)
+            if (parent / name).is_file():
+                shutil.copyfile(parent / name, folder / name)
+        labelled_audio = (*AUDIO_TABLES, "utt2spk", "utt2uniq", "utt2session")
+        unseen, train = open_data(self.valid_data), open_data(self.train_data)
+        if "wav.scp" in unseen and "wav.scp" in train:
+            seen = set(ModelCard.read(parent).speakers)
+            train = train.subset([key for key, speaker in train["utt2spk"].items() if speaker not in seen])
+            unseen = combine([unseen.only(*labelled_audio), train.only(*labelled_audio)])
+        if choice.calibration and len(speakers_of(unseen)) < _FEWEST_TO_RECALIBRATE:
+            return choice
+        calibration = self.calibration(build_system(choice, parent), valid, unseen)
+        return dataclasses.replace(choice, calibration=calibration or choice.calibration)
 
-
-def _calibrated_choice(config: BackendConfig, model: Path, folder: Path, valid: HeldOut) -> SystemChoice:
-    """`folder` holds the model's new back end."""
-    scores = {choice.name: valid.scores(build_system(choice, model, folder)) for choice in systems_of(model, config)}
-    choice = SystemChoice.named(choose(scores, config.preferred_system, valid), config.top)
-    try:
-        return dataclasses.replace(choice, calibration=Calibration.fit(scores[choice.name], valid.is_target))
-    except UserError as error:
-        log.warning("%s has no calibration: on the validation speakers, %s", model, error)
-        return choice
+    def write(self, folder: Path, parent: Path | None) -> None:
+        valid = HeldOut.read(self.model, self.valid_data)
+        name = self.choose_system(folder, valid, parent)
+        if parent and name == _INHERITED:
+            choice = self.inherit(parent, folder, valid)
+        else:
+            choice = SystemChoice.named(name, self.config.backend.top)
+            system = assemble_system(choice, self.model, folder)
+            choice = dataclasses.replace(choice, calibration=self.calibration(system, valid, open_data(self.valid_data)))
+        dataclasses.replace(choice, parts=part_digests(self.model, folder)).write(folder)
+        log.info("%s scores with %s%s", self.model, choice.name, ", as it came" if name == _INHERITED else "")
 
 
 def fit_scoring(config: Config, egs: Path, train_data: Path, valid_data: Path, model: Path) -> None:
-    settings, data = config.backend, TrainingData(egs, valid_data)
-
-    def write(folder: Path) -> None:
-        records = _training_records(config, model, train_data, data)
-        with_plda = settings.lda_dim is not None or any(name.startswith("plda") for name in settings.systems)
-        Backend.train(records, settings.lda_dim, settings.shrinkage, with_plda).write_files(folder)
-        write_array(folder / COHORT_FILE, _cohort(records, settings.cohort_size))
-        choice = _calibrated_choice(settings, model, folder, HeldOut.read(model, valid_data))
-        choice.write(folder)
-        log.info("%s scores with %s", model, choice.name)
-
-    inputs = data.digests(config) | {
-        "settings": [settings.as_json(), config.train.augment.as_json(), config.data.seed],
-        "model": model_identity(model),
+    """A copy of the initial model keeps that one's scoring, unless the validation speakers show a better one."""
+    init = config.train.init
+    parent = init if init and model_identity(init) == model_identity(model) else None
+    inputs = TrainingData(egs, valid_data).digests(config) | {
+        "settings": [config.backend.as_json(), config.train.augment.as_json(), config.data.seed],
+        "model": [model_identity(model), parent and content_digest(*(parent / name for name in SCORING_FILES))],
         "embeddings": [embeddings_digest(model, part) for part in (train_data, valid_data)],
     }
     step = Step(model, "fit-scoring", outdates=SCORING_FILES, inputs=inputs, editable=[SYSTEM_FILE])
     if not step.skips(f"The back end of {model}"):
-        step.run(write)
+        fitting = _Fitting(config, egs, train_data, valid_data, model)
+        step.run(lambda folder: fitting.write(folder, parent))

@@ -19,6 +19,8 @@ from pyspk.util.files import content_digest, stat_digest
 # A few speakers are a noisy judge, and several systems get a chance to be lucky.
 _CONFIDENCE = 0.99
 _LEAST_GAIN = 0.1
+# Resampling fewer speakers than this says nothing about other speakers.
+FEWEST_JUDGING_SPEAKERS = 8
 
 
 def embeddings_file(model: Path, data: Path) -> Path:
@@ -50,6 +52,10 @@ class HeldOut:
         speakers = trial_speakers(trials, read_table(data / "utt2spk"))
         return cls(vectors, trials, trials.labels(data / "trials"), speakers, len(listed) - len(trials))
 
+    @property
+    def speaker_count(self) -> int:
+        return len(np.union1d(*self.speakers))
+
     def scores(self, system: System) -> Array:
         return system.score_trials(self.trials, self.vectors, self.vectors)
 
@@ -59,6 +65,8 @@ def choose(scores: Mapping[str, Array], preferred: str, valid: HeldOut) -> str:
     errors = {name: eer(values, valid.is_target) for name, values in scores.items()}
     if preferred not in scores:
         return min(errors, key=errors.__getitem__)
+    if valid.speaker_count < FEWEST_JUDGING_SPEAKERS:
+        return preferred
     baseline = bootstrap_eers(scores[preferred], valid.is_target, valid.speakers)
     for name in sorted(errors, key=errors.__getitem__):
         if errors[name] >= (1 - _LEAST_GAIN) * errors[preferred] or not len(baseline):

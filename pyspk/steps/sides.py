@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from pyspk.inference.calibrating import trial_qualities
+from pyspk.inference.calibrating import recordings_of
 from pyspk.kaldi.text_tables import read_counts
-from pyspk.scoring.calibration import Qualities
+from pyspk.scoring.calibration import Recordings
 from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
@@ -72,9 +72,8 @@ class Sides:
         counts = {key: len(self.enroll.utterances_of(key)) for key in trials.enroll_ids}
         return system.score_trials(trials, self.enroll.vectors, self.test.vectors, counts)
 
-    def qualities(self, trials: Trials, measures: Collection[str]) -> Qualities:
-        """The two directories may use one id for different audio, so each side gets its own frames."""
-        vectors = self.enroll.vectors, self.test.vectors
-        enroll = trial_qualities(trials, *vectors, measures, {**self.test.frames, **self.enroll.frames})
-        test = trial_qualities(trials, *vectors, measures, {**self.enroll.frames, **self.test.frames})
-        return {measure: (enroll[measure][0], test[measure][1]) for measure in measures}
+    def recordings(self, trials: Trials) -> tuple[Recordings, Recordings]:
+        return (
+            recordings_of(trials.enroll_ids, trials.enroll, self.enroll.vectors, self.enroll.frames),
+            recordings_of(trials.test_ids, trials.test, self.test.vectors, self.test.frames),
+        )

@@ -207,7 +207,7 @@ def _test_systems(
             with suppress(UserError):  # Fitting the model's scoring has said so.
                 calibration = calibration or Calibration.fit(valid_scores, valid.is_target)
         scores = sides.scores(system, trials)
-        llrs = calibration.apply(scores, sides.qualities(trials, calibration.measures)) if calibration else None
+        llrs = calibration.apply(scores, sides.recordings(trials)) if calibration else None
         trials.write(folder / model.name / f"scores_{choice.name}", scores)
         rows.append({"model": model.name, "backend": choice.name, **evaluation.figures(scores, llrs), **on_valid})
         if choice is own:

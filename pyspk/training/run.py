@@ -99,9 +99,9 @@ class Training:
         accuracy = closed_set_accuracy(objective, self.diagnostic_egs) if self.diagnostic_egs else None
         return figures if accuracy is None else figures | {"valid_accuracy": accuracy}
 
-    def _save(self, objective: Objective, frontend: Frontend, target: Path) -> None:
+    def _save(self, objective: Objective, frontend: Frontend, init: Path | None, target: Path) -> None:
         network = objective.network
-        min_chunk = max(KALDI_MIN_CHUNK, network.context)
+        min_chunk = ModelCard.read(init).min_chunk if init else max(KALDI_MIN_CHUNK, network.context)
         speakers = self.egs.index.speakers
         card = ModelCard(network.config, self.feature_dim, frontend, min_chunk, KALDI_MAX_CHUNK, speakers)
         with Outputs(target, "model").writing() as folder:
@@ -131,7 +131,7 @@ class Training:
         trainer.run()
         if self.ranks.leads:
             note_history(target, trainer.history)
-            self._save(objective, frontend, target)
+            self._save(objective, frontend, init, target)
         self.ranks.gather(None)
 
 

@@ -143,7 +143,7 @@ def test_fix_drops_what_a_table_lacks_and_keeps_every_backup(cli, data):
     write(data / "utt2spk", "b-1 b\na-1 a\n")
     cli("fix-data-dir", data)
     assert ids(data) == ["a-1", "b-1"] and (data / "spk2gender").read_text() == "a m\nb f\n"
-    assert (data / ".backup.old-2" / "wav.scp").read_text() == original
+    assert (data / ".backup.old-1" / "wav.scp").read_text() == original
 
 
 @pytest.mark.parametrize(

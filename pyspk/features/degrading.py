@@ -1,0 +1,59 @@
+"""The conditions that a calibration is fitted across. Each turns clean speech into what people really record."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.fft
+from numpy.random import Generator
+
+from pyspk.features import effects, sounds
+from pyspk.util.arrays import Array
+
+Condition = Callable[[Array, int, Generator], Array]
+_MU = 255
+
+
+def _clean(wave: Array, rate: int, rng: Generator) -> Array:
+    return wave
+
+
+def _band_limited(wave: Array, rate: int, low: float, high: float) -> Array:
+    size = scipy.fft.next_fast_len(len(wave), real=True)
+    hertz = scipy.fft.rfftfreq(size, 1 / rate) + 1
+    gain = ((1 + (low / hertz) ** 8) * (1 + (hertz / high) ** 16)) ** -0.5 * (hertz < 1.15 * high)
+    return scipy.fft.irfft(scipy.fft.rfft(wave, size) * gain.astype(np.float32), size)[: len(wave)]
+
+
+def _companded(wave: Array, levels: int) -> Array:
+    """Quantised by the mu law, as telephone codecs do."""
+    peak = np.abs(wave).max() + 1e-9
+    codes = np.round(levels * np.log1p(_MU * np.abs(wave) / peak) / np.log1p(_MU))
+    return (np.sign(wave) * peak * np.expm1(codes / levels * np.log1p(_MU)) / _MU).astype(np.float32)
+
+
+def _telephone(wave: Array, rate: int, rng: Generator) -> Array:
+    low, high = rng.uniform(150, 400), rng.uniform(3200, 3500)
+    coded = _companded(_band_limited(wave, rate, low, high), levels=2 ** int(rng.integers(4, 8)))
+    return _band_limited(coded, rate, 0, 3500)
+
+
+def _narrow(wave: Array, rate: int, rng: Generator) -> Array:
+    return _band_limited(wave, rate, rng.uniform(0, 100), rng.uniform(3400, 5500))
+
+
+def _noisy(wave: Array, rate: int, rng: Generator) -> Array:
+    return effects.add_at_snr(wave, sounds.everyday_noise(len(wave), rate, rng), rng.uniform(3, 15))
+
+
+def _in_a_room(wave: Array, rate: int, rng: Generator) -> Array:
+    return effects.reverberate(wave, sounds.everyday_room(rate, rng))
+
+
+CLEAN = "clean"
+CONDITIONS: dict[str, Condition] = {
+    CLEAN: _clean,
+    "telephone": _telephone,
+    "narrow": _narrow,
+    "noise": _noisy,
+    "room": _in_a_room,
+}

@@ -1,0 +1,83 @@
+"""The forms in which a caller gives audio: a path, the bytes of a file, an open file, or samples."""
+
+import io
+import numbers
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.samples import on_int16_scale
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+
+Audio = str | os.PathLike[str] | bytes | IO[bytes] | Array
+_BYTES = (bytes, bytearray, memoryview)
+# Microphones that hear one scene correlate at least this much; separate recordings hardly at all.
+_LEAST_CHANNEL_CORRELATION = 0.3
+
+
+def name_of(audio: Audio) -> str:
+    return str(audio) if isinstance(audio, str | os.PathLike) else "the audio"
+
+
+def _as_array(audio: Any) -> Array:
+    if hasattr(audio, "detach"):  # A torch tensor, which may be on a GPU or have a gradient.
+        audio = audio.detach().cpu()
+    return np.asarray(audio)
+
+
+def is_list_of_recordings(audio: Audio | Sequence[Audio]) -> bool:
+    return isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], numbers.Number))
+
+
+def _might_be_a_batch(audio: Any) -> bool:
+    """Whether (rows, samples) holds other sounds than its first row, which alone would be heard."""
+    if getattr(audio, "ndim", 1) != 2 or not 1 < audio.shape[0] < audio.shape[1]:
+        return False
+    first, *others = _as_array(audio).astype(np.float64)
+    least = _LEAST_CHANNEL_CORRELATION * np.linalg.norm(first)
+    return any(abs(row @ first) < least * np.linalg.norm(row) for row in others)
+
+
+def as_recordings(audio: Audio | Sequence[Audio], channel_is_chosen: bool) -> list[Audio]:
+    if is_list_of_recordings(audio):
+        if not audio:
+            raise UserError("no audio was given.")
+        return list(audio)  # type: ignore[arg-type]
+    if not channel_is_chosen and _might_be_a_batch(audio):
+        raise UserError(
+            "the rows of this array are different sounds. If they are a batch, pass list(audio). If they are channels, "
+            "pass the row that you mean, or load the model with channel=N."
+        )
+    return [audio]  # type: ignore[list-item]
+
+
+def _blocks_of_open_file(file: IO[bytes], loader: AudioLoader) -> Iterator[Array]:
+    if isinstance(file, io.TextIOBase):
+        raise UserError("the audio file is open as text. Open it with 'rb'.")
+    with tempfile.NamedTemporaryFile(prefix="pyspk-audio-") as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        try:
+            yield from loader.stream(Path(copy.name))
+        except AudioError as error:
+            raise AudioError(str(error).replace(copy.name, "the audio")) from None
+
+
+def sample_blocks(audio: Audio, sample_rate: int | None, loader: AudioLoader) -> Iterator[Array]:
+    """One channel at the loader's rate, on the int16 scale. `sample_rate` is that of samples in an array."""
+    if isinstance(audio, str | os.PathLike):
+        return loader.stream(Path(audio))
+    if isinstance(audio, _BYTES):
+        return _blocks_of_open_file(io.BytesIO(audio), loader)
+    if hasattr(audio, "read"):
+        return _blocks_of_open_file(audio, loader)  # type: ignore[arg-type]
+    samples, rate = on_int16_scale(_as_array(audio)), sample_rate or loader.rate
+    loader.note_conversions(rate, samples.shape[1])
+    return iter([loader.resample(loader.pick_channel(samples), rate)])

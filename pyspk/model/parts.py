@@ -1,0 +1,54 @@
+"""A model is whole or refused: a missing or swapped part would change its scores without a sign."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspk.model.card import MODEL_FILES, WEIGHTS_FILE
+from pyspk.scoring.backend import BACKEND_FILES
+from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
+from pyspk.util.errors import UserError
+from pyspk.util.files import content_digest, stat_digest
+
+_PARTS = (WEIGHTS_FILE, *BACKEND_FILES, COHORT_FILE)
+# A model with a cohort was fitted by the recipe, which always writes these too.
+_COMPANIONS_OF_COHORT = ("mean.vec", "transform.mat", SYSTEM_FILE)
+
+
+def part_digests(model: Path, new_scoring: Path | None = None) -> dict[str, str]:
+    """What system.json records of the files that scores depend on. `new_scoring` holds the back end to come."""
+    paths = [model / name if name == WEIGHTS_FILE else (new_scoring or model) / name for name in _PARTS]
+    return {path.name: content_digest(path) for path in paths if path.is_file()}
+
+
+def check_complete(model: Path, choice: SystemChoice) -> None:
+    needed = list(choice.parts)
+    if not needed and (model / COHORT_FILE).is_file():
+        needed += _COMPANIONS_OF_COHORT
+    if choice.norm:
+        needed.append(COHORT_FILE)
+    if missing := [name for name in needed if not (model / name).is_file()]:
+        raise UserError(f"{model} is not whole: it lacks {missing[0]}. Copy the model again, with all its files.")
+
+
+def read_whole(model: Path) -> SystemChoice:
+    """How the model scores, once its files are known to be those that its calibration was fitted with."""
+    choice = SystemChoice.read(model)
+    check_complete(model, choice)
+    if choice.calibration and choice.parts:
+        found = part_digests(model)
+        if changed := [name for name in _PARTS if found.get(name) != choice.parts.get(name)]:
+            raise UserError(
+                f"{model / changed[0]} is not the file that the model was calibrated with. "
+                "Copy the model again or, if you changed the file on purpose, run pyspk calibrate."
+            )
+    return choice
+
+
+@contextmanager
+def unchanging(model: Path) -> Iterator[None]:
+    """For reading all of a model, so that the parts of two models never meet."""
+    before = stat_digest(model / name for name in MODEL_FILES)
+    yield
+    if stat_digest(model / name for name in MODEL_FILES) != before:
+        raise UserError(f"{model} was replaced while it was being loaded. Load it again.")

@@ -1,0 +1,123 @@
+"""The config of a run that was given none, chosen from the data and the device."""
+
+import logging
+import statistics
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pyspk.data.audio import AudioError, open_audio
+from pyspk.data.datadir import DataDir
+from pyspk.data.entries import has_audio
+from pyspk.data.held_out import speakers_of, speakers_to_spare
+from pyspk.features import stored
+from pyspk.nn.gpus import has_nvidia_gpu
+
+log = logging.getLogger(__name__)
+_SAMPLED_UTTERANCES = 40
+_FRAMES_PER_SECOND = 100
+_TELEPHONE_RATE = 8000
+_SHORT_CLIP_SECONDS = 3
+# conf/cpu.yaml is tuned for about this much speech. More gets more steps, and much more needs no stored copies.
+_TUNED_HOURS, _MANY_HOURS = 6, 100
+_MANY_SPEAKERS = 1000
+# With fewer speakers, too few validate to show that an adapted model is better than its parent.
+_FEWEST_TO_FINE_TUNE = 24
+_FEWEST_TO_META_LEARN = 100
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`rate` and `clip_seconds` are medians of a sample. Without readable audio there is no `rate`."""
+
+    speakers: int
+    speakers_with_several: int
+    hours: float
+    clip_seconds: float
+    rate: int | None
+
+    @classmethod
+    def of(cls, data: DataDir) -> Self:
+        utterances = data.utterances()
+        sample = utterances[:: max(len(utterances) // _SAMPLED_UTTERANCES, 1)]
+        seconds, rates = _measure_audio(data, sample) if has_audio(data) else ([], [])
+        if not seconds and "feats.scp" in data:
+            frames = [len(stored.read_features(data, key)) for key in sample if key in data["feats.scp"]]
+            seconds = [count / _FRAMES_PER_SECOND for count in frames]
+        seconds = seconds or [float(_SHORT_CLIP_SECONDS)]  # The steps will say what is wrong with such data.
+        hours = statistics.fmean(seconds) * len(utterances) / 3600
+        rate = statistics.median_low(rates) if rates else None
+        return cls(len(speakers_of(data)), len(speakers_to_spare(data)), hours, statistics.median(seconds), rate)
+
+    def __str__(self) -> str:
+        audio = f"{self.rate} Hz audio" if self.rate else "features without audio"
+        return (
+            f"{self.speakers} speakers, about {self.hours:.2g} hours of {audio}, in clips of {self.clip_seconds:.1f} s"
+        )
+
+
+def _measure_audio(data: DataDir, utterances: list[str]) -> tuple[list[float], list[int]]:
+    seconds, rates = [], []
+    for segment in map(data.segment, utterances):
+        with suppress(AudioError), open_audio(data["wav.scp"][segment.recording]) as recording:
+            end = segment.end or sum(map(len, recording.blocks)) / recording.rate
+            seconds.append(end - segment.start)
+            rates.append(recording.rate)
+    return seconds, rates
+
+
+@dataclass
+class Default:
+    """A shipped config, and changes to it as --set takes them, each with its reason."""
+
+    config: str
+    changes: dict[str, str] = field(default_factory=dict)
+
+    def change(self, reason: str, *assignments: str) -> None:
+        self.changes |= dict.fromkeys(assignments, reason)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"config": self.config, "changes": self.changes}
+
+
+def _fit_to_short_clips(default: Default) -> None:
+    heads = [f"{head}.batch.chunk_frames=[20, 100]" for head in ("protonet", "relation")]
+    default.change("the clips are short", "egs.min_frames=15", "train.batch.chunk_frames=[24, 24]", *heads)
+
+
+def _for_adapting(survey: Survey) -> Default:
+    default = Default("adapt.yaml")
+    if survey.speakers_with_several < _FEWEST_TO_FINE_TUNE:
+        default.change("there are too few speakers to fine-tune on", "train.steps=0", "augment=null")
+    if survey.speakers_with_several < _FEWEST_TO_META_LEARN:
+        default.change(
+            "there are too few speakers to meta-learn from", "protonet.enabled=false", "relation.enabled=false"
+        )
+    return default
+
+
+def _for_a_cpu(survey: Survey) -> Default:
+    default = Default("cpu.yaml")
+    if survey.hours > 2 * _TUNED_HOURS:
+        steps = round(16_000 * min(survey.hours / _TUNED_HOURS, 16) ** 0.5, -3)
+        default.change("there is more speech to learn from", f"train.steps={steps:.0f}")
+    if survey.hours > _MANY_HOURS:
+        default.change("more copies would fill the disk", "augment.speeds=[]", "augment.copies=1")
+    return default
+
+
+def choose_default(train: DataDir, init: Path | None) -> Default:
+    survey = Survey.of(train)
+    log.info("The training data has %s", survey)
+    if init:
+        default = _for_adapting(survey)
+    elif survey.rate and survey.hours > _MANY_HOURS and survey.speakers >= _MANY_SPEAKERS and has_nvidia_gpu():
+        default = Default("gpu.yaml")
+    else:
+        default = _for_a_cpu(survey)
+    if not init and survey.rate and survey.rate <= _TELEPHONE_RATE:
+        default.change("the audio is of telephone bandwidth", "features.conf=fbank_8k.conf")
+    if survey.clip_seconds < _SHORT_CLIP_SECONDS:
+        _fit_to_short_clips(default)
+    return default
