@@ -3,44 +3,33 @@
 import io
 import re
 import shlex
-import shutil
-import struct
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import soundfile
 import soxr
 
+from pyspk.data import libsndfile
+from pyspk.data.recording import INT16_SCALE, AudioError, Recording, check_rate, within_limits
 from pyspk.kaldi.streams import as_file, open_input, split_offset
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_bytes
 
-INT16_SCALE = 32768
-_CONTAINER_SUFFIXES = {".m4a", ".mp4", ".aac", ".webm"}
-AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".sph", ".aif", ".aiff", *_CONTAINER_SUFFIXES}
-_BLOCK_SAMPLES = 1 << 20
-# What programs put in a WAV header when they cannot know the length.
-_STREAMED_SIZE_FROM = 0x7FFF0000
+# These say that a file is meant to hold audio. What decodes it depends on its content alone.
+AUDIO_SUFFIXES = {
+    *(".wav", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".wv"),
+    *(".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".amr", ".wma", ".mka"),
+    *(".mp4", ".webm", ".3gp", ".mov", ".mkv", ".avi"),
+}
+_COPY_BYTES = 1 << 20
 _PLAIN_FLAC = re.compile(r"""flac(?:\s+-[cds]+)+\s+('[^']*'|[^\s|;&$`<>()*?~"'\\]+)\s*\|""")
-
-
-class AudioError(UserError):
-    """One recording cannot be used. Steps over many recordings list it and go on."""
-
-
-@dataclass
-class Recording:
-    """Open audio: `blocks` yields (samples, channels)."""
-
-    rate: int
-    channels: int
-    blocks: Iterator[Array]
 
 
 def plain_file(entry: str) -> str | None:
@@ -51,94 +40,49 @@ def plain_file(entry: str) -> str | None:
     return shlex.split(match[1])[0] if match else None
 
 
-def _wav_data_chunk(path: Path) -> tuple[int, int] | None:
-    """Of a WAV file: where its samples start, and the size that the header gives them."""
-    with path.open("rb") as file:
-        if file.read(12)[:4] != b"RIFF":
-            return None
-        while len(header := file.read(8)) == 8:
-            name, size = struct.unpack("<4sI", header)
-            if name == b"data":
-                return file.tell(), size
-            file.seek(size + size % 2, 1)
-    return None
+def _copy_record(archive: IO[bytes], target: IO[bytes]) -> None:
+    """Kaldi's archives hold WAV files as they are. ESPnet's put AUDIO and a size before a file of any format."""
+    mark = archive.read(4)
+    if mark == b"RIFF":
+        size = archive.read(4)
+        target.write(mark + size)
+    elif mark + archive.read(1) == b"AUDIO":
+        size = archive.read(int.from_bytes(archive.read(1)))
+    else:
+        raise AudioError("no audio starts at this place in the archive")
+    missing = int.from_bytes(size, "little")
+    while missing:
+        if not (part := archive.read(min(missing, _COPY_BYTES))):
+            raise AudioError("truncated: the archive ends within this recording")
+        missing -= target.write(part)
+    target.flush()
 
 
-def _whole_wav(path: Path, stack: ExitStack, streamed: bool) -> Path:
-    """libsndfile reads a truncated WAV without complaint, and nothing from one whose header gives size 0."""
-    start, size = _wav_data_chunk(path) or (0, -1)
-    available = path.stat().st_size - start
-    if available < size < _STREAMED_SIZE_FROM and not streamed:
-        raise AudioError(f"truncated: the header promises {size} bytes of audio, the file has {available}")
-    if size != 0:
-        return path
-    patched = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-    shutil.copyfile(path, patched.name)
-    patched.seek(start - 4)
-    patched.write(struct.pack("<I", min(available, 0xFFFFFFFF)))
-    patched.flush()
-    return Path(patched.name)
-
-
-def _check_ogg_ends(path: Path) -> None:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - (1 << 17)))
-        tail = file.read()
-    page = tail[tail.rfind(b"OggS\0") :]
-    if len(page) < 27 or not page[5] & 4 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-        raise AudioError("truncated: the Ogg stream has no last page")
-
-
-def _sound_blocks(sound: soundfile.SoundFile) -> Iterator[Array]:
-    whole = sound.subtype == "PCM_16"  # Reading these as they are stored is several times faster.
-    count = 0
-    while len(block := sound.read(_BLOCK_SAMPLES, "int16" if whole else "float32", always_2d=True)):
-        count += len(block)
-        if not whole and not np.isfinite(block).all():
-            raise AudioError("holds NaN or infinite samples")
-        yield block.astype(np.float32) if whole else block * np.float32(INT16_SCALE)
-    if not count:
-        raise AudioError("holds no samples")
-    # The length of an MP3 file may be only an estimate.
-    if count < sound.frames * (0.9 if sound.format == "MP3" else 1):
-        raise AudioError(f"truncated: {count} of {sound.frames} samples")
-
-
-def _open_container(path: Path, stack: ExitStack) -> Recording:
-    import av
-
-    def blocks() -> Iterator[Array]:
-        to_float = av.AudioResampler(format="fltp")
-        try:
-            for frame in container.decode(stream):
-                for converted in to_float.resample(frame):
-                    yield converted.to_ndarray().T * np.float32(INT16_SCALE)
-        except av.FFmpegError as error:
-            raise AudioError(f"corrupt: {error.strerror}") from None
-
-    try:
-        # Naming the format and passing an open file keeps FFmpeg from following playlists or URLs.
-        kind = {".aac": "aac", ".webm": "matroska"}.get(path.suffix.lower(), "mov")
-        container = stack.enter_context(av.open(stack.enter_context(path.open("rb")), "r", format=kind))
-        stream = container.streams.audio[0]
-    except (av.FFmpegError, IndexError):
-        raise AudioError("not audio, or corrupt") from None
-    return Recording(stream.rate, stream.channels, blocks())
-
-
-def _locate(entry: str | Path, stack: ExitStack) -> Path:
-    """A whole, plain file with the audio of `entry`."""
+def _locate(entry: str | Path, stack: ExitStack) -> tuple[Path, bool]:
+    """A plain file with the audio of `entry`, and whether a command wrote it."""
     name = str(entry) if isinstance(entry, Path) else plain_file(entry)
     if name is None:
-        return _whole_wav(stack.enter_context(as_file(entry)), stack, streamed=True)
-    if isinstance(entry, str) and split_offset(name)[1] and not Path(name).exists():  # A record of a WAV archive.
+        return stack.enter_context(as_file(entry)), True
+    if Path(name).is_fifo():
+        return stack.enter_context(as_file(Path(name))), True
+    if isinstance(entry, str) and split_offset(name)[1] and not Path(name).exists():
         record = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
         with open_input(name) as archive:
-            header = archive.read(8)
-            record.write(header + archive.read(int.from_bytes(header[4:], "little") if header[:4] == b"RIFF" else 0))
-        record.flush()
-        name = record.name
-    return _whole_wav(Path(name), stack, streamed=False)
+            _copy_record(archive, record)
+        return Path(record.name), False
+    return Path(name), False
+
+
+def _decode(entry: str | Path, stack: ExitStack) -> Recording:
+    path, from_command = _locate(entry, stack)
+    file = stack.enter_context(path.open("rb", buffering=0))
+    outruns_header = libsndfile.wav_outruns_its_header(file, from_command)
+    if not outruns_header and (recording := libsndfile.decode(file, stack, from_command)):
+        return recording
+
+    from pyspk.data import ffmpeg  # Slow to import, and most corpora never need it.
+
+    return ffmpeg.decode(file, stack, ignore_wav_size=outruns_header)
 
 
 @contextmanager
@@ -146,24 +90,24 @@ def open_audio(entry: str | Path) -> Iterator[Recording]:
     """Open a wav.scp value or, as a `Path`, a file whose name is never run."""
     with ExitStack() as stack:
         try:
-            path = _locate(entry, stack)
-            if path.suffix.lower() in _CONTAINER_SUFFIXES:
-                recording = _open_container(path, stack)
-            else:
-                sound = stack.enter_context(soundfile.SoundFile(path))
-                if sound.format == "OGG":
-                    _check_ogg_ends(path)
-                recording = Recording(sound.samplerate, sound.channels, _sound_blocks(sound))
-        except soundfile.LibsndfileError as error:
-            raise AudioError(f"{entry}: empty, corrupt or not audio ({error.error_string})") from None
+            recording = within_limits(_decode(entry, stack))
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
             raise AudioError(f"{entry}: {error.strerror}") from None
         except UserError as error:
             raise AudioError(f"{entry}: {error}") from None
         try:
             yield recording
-        except (soundfile.LibsndfileError, AudioError) as error:
+        except AudioError as error:
             raise AudioError(f"{entry}: {error}") from None
+
+
+def starts_as_audio(entry: str | Path) -> bool:
+    try:
+        with open_audio(entry) as recording:
+            next(recording.blocks)
+    except AudioError:
+        return False
+    return True
 
 
 @dataclass
@@ -191,6 +135,7 @@ class AudioLoader:
         return np.ascontiguousarray(samples[:, channel])
 
     def resample(self, wave: Array, rate: int) -> Array:
+        check_rate(rate)
         return wave if rate == self.rate else soxr.resample(wave, rate, self.rate)
 
     def stream(self, entry: str | Path) -> Iterator[Array]:

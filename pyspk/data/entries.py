@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from pyspk.data.audio import AudioError, open_audio, plain_file
+from pyspk.data.audio import plain_file, starts_as_audio
 from pyspk.data.datadir import DataDir
 from pyspk.kaldi.streams import split_offset
 from pyspk.kaldi.tables import split_range
@@ -114,14 +114,6 @@ def _full_paths(entry: str) -> list[str]:
     return files_of(entry)
 
 
-def _can_be_read(entry: str) -> bool:
-    try:
-        with open_audio(entry) as recording:
-            return next(recording.blocks, None) is not None
-    except AudioError:
-        return False
-
-
 def has_audio(data: DataDir) -> bool:
     """Whether most of a sample of wav.scp decodes. It often works only on the machine that made the features."""
     entries = list(data.tables.get("wav.scp", {}).values())
@@ -130,7 +122,7 @@ def has_audio(data: DataDir) -> bool:
     except UserError:
         return False
     sample = entries[:: max(len(entries) // _SAMPLED_RECORDINGS, 1)]
-    return 2 * sum(map(_can_be_read, sample)) > len(sample)
+    return 2 * sum(map(starts_as_audio, sample)) > len(sample)
 
 
 def files_behind(data: DataDir) -> Iterator[Path]:

@@ -1,31 +1,16 @@
 """A folder of audio, with one sub-folder a speaker, as a data directory."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pyspk.data.audio import AUDIO_SUFFIXES
+from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
 from pyspk.data.name_pattern import NamePattern
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
-
-
-def audio_files(folder: Path) -> Iterator[Path]:
-    """Every audio file below `folder` that is not hidden, in a fixed order."""
-    seen = set()
-    for directory, subfolders, names in os.walk(folder.absolute(), followlinks=True):
-        real = os.path.realpath(directory)
-        if real in seen:  # A link back up the tree.
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
-        for name in sorted(names):
-            if not name.startswith(".") and (path := Path(directory, name)).suffix.lower() in AUDIO_SUFFIXES:
-                yield path
 
 
 def as_id(*parts: str) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pyspk.data.audio import INT16_SCALE, AudioLoader
+from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
-from pyspk.data.folder import audio_files
 from pyspk.features import effects
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.kaldi.text_tables import Table
