@@ -15,6 +15,7 @@ from pyspk.features import silero
 from pyspk.features.frontend import WHOLE_UTTERANCE
 from pyspk.features.options import INT16_SCALE, DecibelFbankOptions, SpectralOptions, VadOptions
 from pyspk.features.silero import SileroOptions
+from pyspk.features.silero_network import packaged_file
 from pyspk.model.card import ModelCard
 from pyspk.nn.embedder import Embedder
 from pyspk.nn.network import Network
@@ -74,7 +75,7 @@ def _put_silero_first(model: onnx.ModelProto, audio: Tensor) -> None:
     )
     parts = [
         compose.add_prefix_graph(before.graph, "before_", rename_inputs=False, rename_outputs=False),
-        compose.add_prefix_graph(onnx.load(silero.weights_path()).graph, "silero_"),
+        compose.add_prefix_graph(onnx.load(packaged_file("silero_vad_16k_sequence.onnx")).graph, "silero_"),
         model.graph,
     ]
     nodes = [node for part in parts for node in part.node]

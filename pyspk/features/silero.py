@@ -1,48 +1,39 @@
-"""The Silero speech detector. It runs on ONNX Runtime, from the weights in the silero-vad package."""
+"""The Silero speech detector."""
 
-import importlib.metadata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pyspk.features.options import SPEECH_DETECTORS, FeatureOptions, Listener, SpeechDetector
+from pyspk.features.silero_network import STATE_SIZE, silero_network
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.onnx_sessions import open_session
 
-_RATE = 16_000
+RATE = 16_000
 # The network gives a probability for each window, and also sees some samples before it.
-_WINDOW, _CONTEXT = 512, 64
-WINDOW_SECONDS = _WINDOW / _RATE
+WINDOW, CONTEXT = 512, 64
+WINDOW_SECONDS = WINDOW / RATE
 # Audio is brought to one level a minute at a time, so that neither its level nor its length matters.
-_STRETCH = 1875 * _WINDOW
-_TARGET_LEVEL = 0.1
-_LOUD_QUANTILE = 0.99
+_STRETCH = 1875 * WINDOW
+TARGET_LEVEL = 0.1
+LOUD_QUANTILE = 0.99
 # A quiet stretch is turned up only this much further than the loudest before it.
 _MOST_EXTRA_GAIN = 10
-_DECIBELS_PER_NEPER = 10 / np.log(10)
-
-
-@cache
-def _session() -> Any:
-    # Importing silero_vad would import torch, and set it to one thread.
-    weights = importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
-    return open_session(Path(str(weights)).read_bytes())
+# The level of the loud speech, which `dynamic_range` counts from.
+SPEECH_QUANTILE = 0.9
+DECIBELS_PER_NEPER = 10 / np.log(10)
 
 
 class SpeechProbabilities:
     """Hears a recording block by block, at any scale, and gives the probability of speech in each 32 ms."""
 
     def __init__(self, rate: int) -> None:
-        self._resampler = None if rate == _RATE else soxr.ResampleStream(rate, _RATE, 1)
-        self._waiting = np.zeros(_CONTEXT, np.float32)
-        self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
+        self._resampler = None if rate == RATE else soxr.ResampleStream(rate, RATE, 1)
+        self._waiting = np.zeros(CONTEXT, np.float32)
+        self._state = np.zeros((2, STATE_SIZE), np.float32)
         self._loudest = 1e-9
         self._found = [np.zeros(0, np.float32)]
 
@@ -51,25 +42,23 @@ class SpeechProbabilities:
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, last=last)
         self._waiting = np.concatenate([self._waiting, samples])
-        while len(self._waiting) >= _CONTEXT + _STRETCH:
-            self._run(self._waiting[: _CONTEXT + _STRETCH])
+        while len(self._waiting) >= CONTEXT + _STRETCH:
+            self._run(self._waiting[: CONTEXT + _STRETCH])
             self._waiting = self._waiting[_STRETCH:]
 
     def finish(self) -> Array:
         """(windows,)"""
         self.hear(np.zeros(0, np.float32), last=True)
-        if heard := len(self._waiting) - _CONTEXT:
-            self._run(np.pad(self._waiting, (0, -heard % _WINDOW)))
+        if heard := len(self._waiting) - CONTEXT:
+            self._run(np.pad(self._waiting, (0, -heard % WINDOW)))
         return np.concatenate(self._found)
 
     def _run(self, samples: Array) -> None:
-        windows = sliding_window_view(samples, _CONTEXT + _WINDOW)[::_WINDOW]
-        level = float(np.quantile(windows[:, _CONTEXT:].std(axis=1), _LOUD_QUANTILE))
+        windows = sliding_window_view(samples, CONTEXT + WINDOW)[::WINDOW]
+        level = float(np.quantile(windows[:, CONTEXT:].std(axis=1), LOUD_QUANTILE))
         self._loudest = max(self._loudest, level)
-        gain = np.float32(_TARGET_LEVEL / max(level, self._loudest / _MOST_EXTRA_GAIN))
-        inputs = {"input": (windows - samples.mean()) * gain, "h": self._hidden, "c": self._cell}
-        probabilities, self._hidden, self._cell = _session().run(["speech_probs", "hn", "cn"], inputs)
-        self._found.append(probabilities.ravel())
+        gain = np.float32(TARGET_LEVEL / max(level, self._loudest / _MOST_EXTRA_GAIN))
+        self._found.append(silero_network()((windows - samples.mean()) * gain, self._state))
 
 
 @SPEECH_DETECTORS.register("silero")
@@ -118,8 +107,8 @@ class _FrameListener(SpeechProbabilities):
             voiced[start:end] = True
         if not voiced.any():
             return voiced
-        loud = np.quantile(log_energy[voiced], 0.9)
-        return voiced & (log_energy > loud - self._options.dynamic_range / _DECIBELS_PER_NEPER)
+        loud = np.quantile(log_energy[voiced], SPEECH_QUANTILE)
+        return voiced & (log_energy > loud - self._options.dynamic_range / DECIBELS_PER_NEPER)
 
 
 def speech_probabilities(blocks: Iterable[Array], rate: int) -> Array:

@@ -72,7 +72,9 @@ class _Fitting:
         from pyspk.training.run import open_training
 
         config, settings = self.config, self.config.backend
-        with open_training(self.egs, self.valid_data, config.augment, config.runtime, config.features.prepared) as training:
+        with open_training(
+            self.egs, self.valid_data, config.augment, config.runtime, config.features.prepared
+        ) as training:
             arguments = config.train.augment, config.augment, settings.chunks, settings.chunk_frames, config.data.seed
             return list(self._extractor()(augmented_chunks(training.egs, *arguments)))
 
@@ -141,7 +143,9 @@ class _Fitting:
         else:
             choice = SystemChoice.named(name, self.config.backend.top)
             system = assemble_system(choice, self.model, folder)
-            choice = dataclasses.replace(choice, calibration=self.calibration(system, valid, open_data(self.valid_data)))
+            choice = dataclasses.replace(
+                choice, calibration=self.calibration(system, valid, open_data(self.valid_data))
+            )
         dataclasses.replace(choice, parts=part_digests(self.model, folder)).write(folder)
         log.info("%s scores with %s%s", self.model, choice.name, ", as it came" if name == _INHERITED else "")
 
