@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pyspk.features.fourier import magnitudes
 from pyspk.features.matrices import LOG_FLOOR
 from pyspk.features.options import INT16_SCALE, DecibelFbankOptions
 from pyspk.util.arrays import Array
@@ -53,7 +53,7 @@ class DecibelExtractor:
         """From consecutive blocks of samples: features (frames, dim), and the energy (frames,) that VAD goes by."""
         levels, energies = [np.zeros((0, self._options.dim), np.float32)], [np.zeros(0, np.float32)]
         for frames in self._frames(blocks):
-            power = np.abs(scipy.fft.rfft(frames * self._window)) ** 2
+            power = magnitudes(frames * self._window, self._options.fft_size) ** 2
             levels.append(10 * np.log10(np.maximum(power @ self._banks, POWER_FLOOR)))
             centred = frames - frames.mean(axis=1, keepdims=True)
             energies.append(np.log(np.maximum(np.vecdot(centred, centred), LOG_FLOOR)))

@@ -17,6 +17,7 @@ from pyspk.features.options import (
     vad_from_json,
     vad_to_json,
 )
+from pyspk.features.spectral import extractor_for
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
@@ -97,8 +98,6 @@ class Frontend:
 
     def analyse(self, blocks: Iterable[Array]) -> tuple[Array, Array | None]:
         """From consecutive blocks of samples: raw features (frames, dim) and, with a detector, which are speech."""
-        from pyspk.features.spectral import extractor_for  # SciPy is slow to import, and many commands never get here.
-
         extract = extractor_for(self.audio_options())
         if self.vad is None:
             return extract(blocks)[0], None

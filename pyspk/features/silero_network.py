@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file
 
+from pyspk.features.fourier import magnitudes
 from pyspk.util.arrays import Array
 
 STATE_SIZE = 128
@@ -40,8 +41,7 @@ def _as_matrix(kernel: Array, columns: int, stride: int) -> Array:
 class SileroNetwork:
     def __init__(self) -> None:
         weights = load_file(packaged_file("silero_vad_16k.safetensors"))
-        # NumPy's FFT is fast in float32 only when it also divides by the size.
-        self._taper = weights["stft_conv.weight"][0, 0] * _FFT_SIZE
+        self._taper = weights["stft_conv.weight"][0, 0]
         self._layers: list[tuple[Array, Array]] = []
         columns = _COLUMNS
         for number, stride in enumerate(_STRIDES, 1):
@@ -59,7 +59,7 @@ class SileroNetwork:
         """(windows, samples) -> each one's part of the LSTM's gates, (windows, 4 * STATE_SIZE)"""
         padded = np.hstack([windows, windows[:, -2 : -2 - _MIRRORED : -1]])
         columns = sliding_window_view(padded, _FFT_SIZE, axis=1)[:, ::_HOP] * self._taper
-        hidden = np.abs(np.fft.rfft(columns.reshape(-1, _FFT_SIZE), norm="forward")).reshape(len(windows), -1)
+        hidden = magnitudes(columns.reshape(-1, _FFT_SIZE), _FFT_SIZE).reshape(len(windows), -1)
         for matrix, bias in self._layers:
             hidden = np.maximum(hidden @ matrix + bias, 0)
         return hidden @ self._from_input + self._gate_bias

@@ -4,20 +4,40 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
-import scipy.fft
-from numpy.lib.stride_tricks import as_strided
 
 from pyspk.features import matrices
+from pyspk.features.fourier import magnitudes
 from pyspk.features.options import Extractor, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.arrays import Array
 
-_BLOCK_FRAMES = 192
+_BLOCK_FRAMES = 256
+_BANKS_PER_BAND = 16
 _DITHER_PERIOD = 1 << 18
 
 
 def dither_noise(options: SpectralOptions) -> Array:
     """One period of it. RandomState's stream is frozen across NumPy versions."""
     return np.random.RandomState(0).standard_normal(_DITHER_PERIOD).astype(np.float32) * options.dither
+
+
+class _MelBanks:
+    """Most of the banks' matrix is zero, so it is applied a band at a time."""
+
+    def __init__(self, options: SpectralOptions) -> None:
+        banks, self._bins = matrices.mel_banks(options), options.num_mel_bins
+        self._bands = []
+        for first in range(0, self._bins, _BANKS_PER_BAND):
+            columns = slice(first, first + _BANKS_PER_BAND)
+            used = np.flatnonzero(banks[:, columns].any(axis=1))
+            rows = slice(used[0], used[-1] + 1)
+            self._bands.append((rows, columns, banks[rows, columns].copy()))
+
+    def __call__(self, spectra: Array) -> Array:
+        """(frames, frequencies) -> (frames, bins)"""
+        energies = np.empty((len(spectra), self._bins), np.float32)
+        for rows, columns, weights in self._bands:
+            np.matmul(spectra[:, rows], weights, out=energies[:, columns])
+        return energies
 
 
 class FeatureExtractor:
@@ -29,7 +49,8 @@ class FeatureExtractor:
     def __init__(self, options: SpectralOptions) -> None:
         self.options = options
         self._window = matrices.window(options)
-        self._banks = matrices.mel_banks(options)
+        self._averaging = np.full(options.window_samples, options.remove_dc_offset / options.window_samples)
+        self._banks = _MelBanks(options)
         self._cepstra = matrices.cepstral_transform(options) if isinstance(options, MfccOptions) else None
         if options.dither:
             block_samples = _BLOCK_FRAMES * options.shift_samples + options.window_samples
@@ -90,24 +111,28 @@ class FeatureExtractor:
         length, shift, emphasis = options.window_samples, options.shift_samples, options.preemphasis_coefficient
 
         def framed(signal: Array) -> Array:
-            return as_strided(signal, (len(padded), length), (shift * signal.itemsize, signal.itemsize))
+            return np.ndarray(
+                (len(padded), length), signal.dtype, signal, 0, (shift * signal.itemsize, signal.itemsize)
+            )
 
         # Frames overlap, so whatever can be done once on the waveform is. Energy is a difference: it needs float64.
         precise = framed(samples.astype(np.float64))
-        mean = np.vecdot(precise, np.full(length, 1 / length if options.remove_dc_offset else 0.0))
+        mean = np.vecdot(precise, self._averaging)
         emphasised = samples.copy()
         emphasised[1:] -= np.float32(emphasis) * samples[:-1]
         windowed = padded[:, :length]
-        np.subtract(framed(emphasised), ((1 - emphasis) * mean).astype(np.float32)[:, None], out=windowed)
-        windowed[:, 0] = (1 - emphasis) * (precise[:, 0] - mean)
-        windowed *= self._window
+        with np.errstate():  # It also restores the buffer size.
+            np.setbufsize(16)  # NumPy then works on the rows where they are, and does not gather them first.
+            np.subtract(framed(emphasised), ((1 - emphasis) * mean).astype(np.float32)[:, None], out=windowed)
+            windowed[:, 0] = (1 - emphasis) * (precise[:, 0] - mean)
+            windowed *= self._window
         power = np.vecdot(precise, precise) - length * mean**2 if options.raw_energy else np.vecdot(windowed, windowed)
         energy = np.log(np.maximum(power, max(options.energy_floor, matrices.LOG_FLOOR))).astype(np.float32)
 
-        spectrum = np.abs(scipy.fft.rfft(padded))
+        spectrum = magnitudes(padded, options.fft_size)
         if not isinstance(options, FbankOptions) or options.use_power:
             spectrum *= spectrum
-        features = spectrum @ self._banks
+        features = self._banks(spectrum)
         if not isinstance(options, FbankOptions) or options.use_log_fbank:
             np.log(np.maximum(features, matrices.LOG_FLOOR, out=features), out=features)
         if self._cepstra is not None:

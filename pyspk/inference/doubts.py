@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import scipy.fft
 
+from pyspk.features.fourier import magnitudes
 from pyspk.features.silero import WINDOW_SECONDS, SileroOptions, SpeechProbabilities
 from pyspk.inference.voices import Voice
 from pyspk.model.card import ModelCard
@@ -59,8 +59,8 @@ class Inspection:
     def _measure(self, windows: Array) -> Array:
         """(windows, 3): the power of each, and that of its slope in all and in the high band."""
         slope = np.diff(windows, axis=1) * np.hanning(self._window - 1).astype(np.float32)
-        spectrum = np.abs(scipy.fft.rfft(slope, self._window)) ** 2
-        is_high = scipy.fft.rfftfreq(self._window, 1 / self._options.rate) > _HIGH_BAND_HERTZ
+        spectrum = magnitudes(slope, self._window) ** 2
+        is_high = np.fft.rfftfreq(self._window, 1 / self._options.rate) > _HIGH_BAND_HERTZ
         return np.column_stack([windows.var(axis=1), spectrum.sum(axis=1), spectrum[:, is_high].sum(axis=1)])
 
     def hearing(self, blocks: Iterable[Array]) -> Iterator[Array]:
