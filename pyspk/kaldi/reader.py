@@ -9,6 +9,7 @@ from kaldiio.matio import read_matrix_or_vector
 
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.text import MAX_LINE_CHARACTERS
 
 # Three hours of 80 fbanks take 350 MB.
 MAX_RECORD_BYTES = 1 << 30
@@ -71,7 +72,10 @@ class Reader:
                 raise self.error(f"expected {expected}, found '{found[:40]}'")
 
     def line(self) -> bytes:
-        return self.stream.readline(MAX_RECORD_BYTES)
+        line = self.stream.readline(MAX_LINE_CHARACTERS + 1)
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise self.error(f"a line has over {MAX_LINE_CHARACTERS:,} characters, which is the limit.")
+        return line
 
     def integer(self) -> int:
         """A binary int32."""

@@ -9,6 +9,7 @@ from pyspk.util.files import write_lines
 from pyspk.util.text import numbered_lines
 
 Table = dict[str, str]
+_MAX_COUNTED_COLUMNS = 100
 
 
 def read_table(path: Path, columns: Collection[int] = (), drop_repeats: bool = False) -> Table:
@@ -19,16 +20,17 @@ def read_table(path: Path, columns: Collection[int] = (), drop_repeats: bool = F
     """
     table: Table = {}
     for number, line in numbered_lines(path):
-        fields = line.split() if columns else line.split(None, 1)
+        fields = line.split(None, _MAX_COUNTED_COLUMNS) if columns else line.split(None, 1)
         if len(fields) not in (columns or (2,)):
             expected = " or ".join(map(str, columns)) or "at least 2"
+            found = len(fields) if len(fields) <= _MAX_COUNTED_COLUMNS else "many more"
             raise UserError(
-                f"{path}:{number}: expected {expected} columns, found {len(fields)}: '{line[:80]}'. "
+                f"{path}:{number}: expected {expected} columns, found {found}: '{line[:80]}'. "
                 "Columns are separated by spaces or tabs, and ids hold neither."
             )
         key, value = fields[0], " ".join(fields[1:])
         if key in table and not (drop_repeats and table[key] == value):
-            raise UserError(f"{path}:{number}: duplicate key '{key}'. Remove one of its lines, or rename it.")
+            raise UserError(f"{path}:{number}: duplicate key '{key[:80]}'. Remove one of its lines, or rename it.")
         table[sys.intern(key)] = value  # The tables of a directory share their keys.
     return table
 

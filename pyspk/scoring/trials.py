@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,11 +13,14 @@ from pyspk.data.folder import as_id, utterance_id
 from pyspk.kaldi.streams import as_file, open_output
 from pyspk.scoring.columns import Codes, Columns
 from pyspk.scoring.labels import LABEL_WORDS
+from pyspk.scoring.layouts import SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
+from pyspk.scoring.titles import is_number
 from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import digest
 
 _WRITE_BLOCK = 1 << 16
+_FILE_SUFFIXES = {*AUDIO_SUFFIXES, ".npy"}
 
 
 @dataclass
@@ -84,64 +87,95 @@ class Trials:
             file.writelines(self._text_blocks(third, "%s" if scores is None else "%.8g"))
 
 
+def _non_labels(column: Codes) -> list[str]:
+    return [name for name in column.names if name.lower() not in LABEL_WORDS]
+
+
 def _label_column(columns: Columns, codes: list[Codes], chosen: str | None) -> int:
-    unknown = {side: [name for name in codes[side].names if name.lower() not in LABEL_WORDS] for side in (0, 2)}
-    if chosen is None and not unknown[0] and not unknown[2]:
-        if all(name.isdigit() for name in codes[2].names):
-            raise UserError(
-                f"{columns.name}: both the first and the last column could be the label. "
-                "Say which with --label-column first or --label-column last."
-            )
-        return 2
-    if chosen is None:
-        # Where neither column is all labels, the fault is in the one that is nearer to it.
-        share = {s: np.isin(codes[s].codes(), [codes[s].names[n] for n in unknown[s]]).mean() for s in (0, 2)}
-        side = 0 if share[0] < share[2] else 2
-    else:
-        side = 0 if chosen == "first" else 2
-    if unknown[side]:
-        row = int(np.argmax(codes[side].codes() == codes[side].names[unknown[side][0]]))
-        raise columns.error_at(row, f"'{unknown[side][0]}' is not a label. Use target/nontarget, tgt/imp or 1/0.")
-    return side
+    """Of three columns without titles."""
+    if chosen is not None:
+        return 0 if chosen == "first" else 2
+    faults = {side: [codes[side].names[name] for name in _non_labels(codes[side])] for side in (0, 2)}
+    if not faults[0] and not faults[2] and all(name.isdigit() for name in codes[2].names):
+        raise UserError(
+            f"{columns.name}: both the first and the last column could be the label. "
+            "Say which with --label-column first or --label-column last."
+        )
+    # Where neither column is all labels, the fault is in the one that is nearer to it.
+    return min((2, 0), key=lambda side: np.isin(codes[side].codes(), faults[side]).sum())
+
+
+def _targets(columns: Columns, labels: Codes) -> Array:
+    if unknown := _non_labels(labels):
+        row = int(np.argmax(labels.codes() == labels.names[unknown[0]]))
+        raise columns.error_at(row, f"'{unknown[0][:80]}' is not a label. Use target/nontarget, tgt/imp or 1/0.")
+    return np.array([LABEL_WORDS[name.lower()] for name in labels.names])[labels.codes()]
 
 
 def read_trials(source: str | Path, label_column: str | None = None) -> Trials:
-    """Read `a b label`, `label a b` or `a b` lines."""
+    """Read `a b label`, `label a b` or `a b` lines, titled columns, or a score file that has labels."""
     with as_file(source) as path:
-        columns = Columns(path, (2, 3), "'enrol test label', 'label enrol test' or 'enrol test'", source)
-        codes = [Codes() for _ in range(columns.width)]
-        for block in columns.blocks():
+        columns = Columns(path, TRIAL_WIDTHS, "'enrol test label', 'label enrol test' or 'enrol test'", source)
+        wanted = list(range(columns.width))
+        if columns.titles or columns.width > 3:
+            layout = titled_layout(columns) if columns.titles else score_layout(columns)
+            wanted = [column for column in (layout.enroll, layout.test, layout.label) if column is not None]
+        codes = [Codes() for _ in wanted]
+        for block in columns.blocks(wanted):
             for column, values in zip(codes, block, strict=True):
                 column.add(values)
         if not codes[0].names:
             raise UserError(f"{source} holds no trials.")
         is_target = None
-        if columns.width == 3:
-            labels = codes.pop(_label_column(columns, codes, label_column))
-            is_target = np.array([LABEL_WORDS[name.lower()] for name in labels.names])[labels.codes()]
+        if len(codes) == 3:
+            is_settled = columns.titles or columns.width > 3
+            is_target = _targets(columns, codes.pop(2 if is_settled else _label_column(columns, codes, label_column)))
     return Trials(list(codes[0].names), list(codes[1].names), codes[0].codes(), codes[1].codes(), is_target)
 
 
+def _path_parts(name: str) -> tuple[list[str], str]:
+    """The folders and the stem of a name, and its suffix if that is a file's."""
+    stem, dot, suffix = name.rpartition(".")
+    if dot + suffix.lower() not in _FILE_SUFFIXES:
+        stem, dot, suffix = name, "", ""
+    return [part for part in stem.replace("\\", "/").split("/") if part not in ("", ".")], dot + suffix
+
+
 def _spellings(name: str) -> Iterator[str]:
-    """The ids that a trial's name may stand for, such as those of the path `id1/video/00001.wav`."""
+    """The ids that a trial's name may stand for, such as those of the path `id1/video/00001.wav`. The fullest first."""
     yield name
-    path = PurePosixPath(name.replace("\\", "/"))
-    if path.suffix.lower() in AUDIO_SUFFIXES:
-        path = path.with_suffix("")
-    yield str(path)
-    for start in range(len(path.parts) - 1):
-        speaker, *sessions, stem = path.parts[start:]
-        yield utterance_id(speaker, sessions, stem)
-        yield as_id(speaker, *sessions, stem)
+    parts, suffix = _path_parts(name)
+    if suffix:
+        yield name.removesuffix(suffix)
+    for start in range(len(parts)):
+        *folders, stem = parts[start:]
+        yield "/".join([*folders, stem + suffix])
+        yield "/".join([*folders, stem])
+        if folders:
+            yield utterance_id(folders[0], folders[1:], stem)
+            yield as_id(*folders, stem)
 
 
 def find_id(name: str, known: Container[str]) -> str | None:
     return next((spelling for spelling in _spellings(name) if spelling in known), None)
 
 
+def _find_ids(names: Sequence[str], known: Container[str]) -> list[str | None]:
+    """Files of different folders must not become one by losing those folders."""
+    found = [name if name in known else find_id(name, known) for name in names]
+    first_names: dict[str, str] = {}
+    for name, key in zip(names, found, strict=True):
+        if key in (name, None) or len(_path_parts(name)[0]) < 2:
+            continue
+        other = first_names.setdefault(str(key), name)
+        if any(a != b for a, b in zip(_path_parts(name)[0][::-1], _path_parts(other)[0][::-1], strict=False)):
+            raise UserError(f"'{other}' and '{name}' would both be the id '{key}'. Use ids that keep their folders.")
+    return found
+
+
 def match_ids(names: Sequence[str], known: Container[str], what: str) -> list[str]:
     """The known id of each name; a refusal if any has none."""
-    found = [name if name in known else find_id(name, known) for name in names]
+    found = _find_ids(names, known)
     if missing := [name for name, key in zip(names, found, strict=True) if key is None]:
         raise UserError(
             f"{len(missing)} of the {len(names)} ids in the trials have no {what}: {first_few(missing)}. "
@@ -151,24 +185,51 @@ def match_ids(names: Sequence[str], known: Container[str], what: str) -> list[st
 
 
 def _positions(names: Sequence[str], among: Mapping[str, int]) -> Array:
-    return np.array([among.get(name if name in among else find_id(name, among) or "", -1) for name in names], np.int64)
+    """Where each name is, or -1. Either side may be the one that spells it as a path."""
+    found = _find_ids(names, among)
+    if None in found:
+        unmatched = {name for name, key in zip(names, found, strict=True) if key is None}
+        spare = list(among.keys() - found)
+        longer = dict(zip(_find_ids(spare, unmatched), spare, strict=True))
+        found = [key or longer.get(name) for name, key in zip(names, found, strict=True)]
+    return np.array([-1 if key is None else among[key] for key in found], np.int64)
+
+
+def _layout_of_scores(columns: Columns, trials: Trials) -> Layout:
+    if not columns.titles:
+        enroll_ids, test_ids = set(trials.enroll_ids), set(trials.test_ids)
+        return score_layout(columns, lambda enroll, test: enroll in enroll_ids and test in test_ids)
+    if (layout := titled_layout(columns)).score is None:
+        raise UserError(f"{columns.name}: its header does not say which column holds the scores. Title it 'score'.")
+    return layout
+
+
+def _numbers(texts: list[str], decimal_comma: bool) -> Array:
+    """NaN for what is no number."""
+    if decimal_comma:
+        texts = [text.replace(",", ".") for text in texts]
+    try:
+        return np.fromiter(map(float, texts), np.float64, len(texts))
+    except ValueError:
+        return np.array([float(text) if is_number(text) else np.nan for text in texts])
 
 
 def read_scores(source: str | Path, trials: Trials) -> Array:
-    """The score of each trial, from `enrol test score` lines in any order."""
+    """The score of each trial, from lines in any order."""
     enroll, test, blocks = Codes(), Codes(), list[Array]()
     with as_file(source) as path:
-        columns = Columns(path, (3,), "'enrol test score'", source)
-        for first, second, third in columns.blocks():
-            enroll.add(first)
-            test.add(second)
-            try:
-                values = np.fromiter(map(float, third), np.float64, len(third))
-            except ValueError:
-                values = np.array([_number_or_nan(text) for text in third])
+        columns = Columns(
+            path, SCORE_WIDTHS, "'enrol test score' or 'score enrol test', with or without a label,", source
+        )
+        layout = _layout_of_scores(columns, trials)
+        assert layout.score is not None
+        for enroll_ids, test_ids, texts in columns.blocks([layout.enroll, layout.test, layout.score]):
+            enroll.add(enroll_ids)
+            test.add(test_ids)
+            values = _numbers(texts, decimal_comma=columns.delimiter == ";")
             if not np.isfinite(values).all():
                 row = int(np.argmin(np.isfinite(values)))
-                problem = f"the score '{third[row]}' is not a finite number with a decimal point."
+                problem = f"the score '{texts[row][:80]}' is not a finite number with a decimal point."
                 raise columns.error_at(sum(map(len, blocks)) + row, problem)
             blocks.append(values)
         if not enroll.names:
@@ -186,10 +247,3 @@ def read_scores(source: str | Path, trials: Trials) -> Array:
         shown = [f"'{trials.enroll_ids[trials.enroll[i]]} {trials.test_ids[trials.test[i]]}'" for i in missing[:4]]
         raise UserError(f"{source} has no score for {len(missing)} of {len(trials)} trials: {first_few(shown)}.")
     return scores[found]
-
-
-def _number_or_nan(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return float("nan")

@@ -30,6 +30,16 @@ FORMS = {
     "semicolons": lines("{a};{b};{label}\n"),
     "empty columns": lines("{a},,{b},{label},\n"),
     "voxceleb": lines("{label} {a}.wav {b}.wav\n", 1, 0, lambda key: key.replace("-", "/")),
+    "titles in another order": "Label test enroll\n" + lines("{label} {b} {a}\n"),
+    "numbered titles": "utt1,utt2,target\n" + lines("{a},{b},{label}\n", 1, 0),
+    "commented titles": "# file1 file2 label\n" + lines("{a} {b} {label}\n"),
+    "pandas": ",test_id,gender,enroll_id,notes,is_target\n" + lines('7,{b},,{a},"loud, far",{label}\n', True, False),
+    "speakers beside files": "spk1 spk2 utt1 utt2 same\n" + lines("x y {a} {b} {label}\n", 1, 0),
+    "sre16": "modelid\tsegment\tside\ttargettype\tphone\n" + lines("{a}\t{b}\ta\t{label}\tmy own\n"),
+    "cn-celeb": lines("{a} test/{b}.wav {label}\n", 1, 0),
+    "full paths": lines("/my/corpus/{a}.FLAC .\\eval\\{b}.npy {label}\n"),
+    "paths with spaces": lines("my own voice files/{a}.wav,my own voice files/{b}.wav,{label}\n"),
+    "scores with labels": lines("{a} {b} 0.25 {label}\n"),
     "loose": "\n " + lines("{a}   {b} {label} \n\n").rstrip(),
 }
 
@@ -48,6 +58,45 @@ def test_every_form_gives_the_same_result(cli, vectors, form):
     assert [float(line.split()[2]) for line in Path("scores").read_text().splitlines()] == pytest.approx([0.6, 0, -0.8])
     figures = json.loads(cli("eval", "--json", "trials", "scores"))
     assert (figures["eer"], figures["trials"], figures["targets"]) == (0, 3, 1)
+
+
+SCORE_FORMS = {
+    "voxsrc": "{score} {a} {b}",
+    "wespeaker": "{a} {b} {score} {word}",
+    "wespeaker, normalised": "{a} {b} {score} {word} 21.5 20.1 0.1 0.2",
+    "speechbrain": "{a} {b} {digit} {score}",
+    "appended to voxceleb's list": "{digit} {a} {b} {score}",
+    "csv": "{score},{a},{b}",
+}
+
+
+@pytest.mark.parametrize("form", SCORE_FORMS)
+@pytest.mark.parametrize(
+    ("in_trials", "in_scores"), [("s-v-{}", "s-v-{}"), ("{}", "{}"), ("s/v/{}.wav", "s/v/{}"), ("s-v-{}", "s/v/{}.wav")]
+)
+def test_other_toolkits_scores(form, in_trials, in_scores):
+    rows = [(0, 1, 1, 2.5), (1, 2, 0, -1.0), (2, 1, 0, 1.0)]
+    trials = "".join(f"{in_trials.format(a)} {in_trials.format(b)} {same}\n" for a, b, same, _ in rows)
+    scores = [
+        SCORE_FORMS[form].format(
+            a=in_scores.format(a), b=in_scores.format(b), score=score, digit=same, word=["nontarget", "target"][same]
+        )
+        for a, b, same, score in reversed(rows)
+    ]
+    found = read_scores(write("scores", "\n".join(scores)), read_trials(write("trials", trials), "last"))
+    assert found.tolist() == [2.5, -1, 1]
+
+
+@pytest.mark.parametrize(
+    "scores", ["LLR\ttest\tside\tenrolment\n0.5\tb\t\ta\n2\ta\t\tb\n", "Test;Score;Model\na;2;b\nb;0,5;a\n"]
+)
+def test_titled_scores(scores):
+    assert read_scores(write("scores", scores), read_trials(write("trials", "a b\nb a\n"))).tolist() == [0.5, 2]
+
+
+def test_files_of_two_folders_never_share_an_embedding(cli, vectors):
+    write("trials", "id1-v-1 near/id2-v-1.wav\nid1-v-1 far/id2-v-1.wav\n")
+    cli.refuses("score", "trials", *vectors, "scores", saying=["near/id2-v-1.wav", "far/id2-v-1.wav"])
 
 
 def test_unlabelled_trials_are_scored_but_not_evaluated(cli, vectors):
@@ -70,6 +119,12 @@ def test_ambiguous_label_column(cli):
         ("a b target\n\na c\n", "", ["trials:3", "expected"]),
         ("a b target\na c target\n", "", ["only target"]),
         ("", "", ["empty"]),
+        ("a b target x\na c nontarget y\n", "", ["trials:1", "expected"]),
+        ("enroll,test,label\na,b,1\na,,0\n", "", ["trials:3", "3 columns"]),
+        ("enroll_id enroll_file test label\na a b 1\n", "", ["'enroll_id' and 'enroll_file'"]),
+        ("id file x label\n1 a b 1\n", "", ["Title them"]),
+        ("a b target\na c nontarget\n", "a b 1 0\na c 0 1\n", ["cannot be told"]),
+        ("a b target\na c nontarget\n", "enroll test label\na b 1\na c 0\n", ["Title it 'score'"]),
         ("a b target\na c nontarget\n", "a b 1\n", ["no score for 1 of 2", "'a c'"]),
         ("a b target\na c nontarget\n", "a b 1\na c NaN\n", ["scores:2", "NaN"]),
         ("a b target\na c nontarget\n", "a b 0,5\na c 0,1\n", ["scores:1", "decimal point"]),
