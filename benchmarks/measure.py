@@ -1,4 +1,4 @@
-"""Timing whole processes."""
+"""Timing whole processes and single calls, and printing the rows of the table."""
 
 import os
 import shlex
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 PYSPK = f"{shlex.quote(sys.executable)} -P -m pyspk"
@@ -23,6 +24,7 @@ def measure(command: str, repeats: int = 1, before: str = "") -> Usage:
     """The fastest of some runs of a shell command, its children included. `before` is not timed."""
     path = os.pathsep.join(filter(None, [os.environ["PATH"], os.environ.get("PYSPK_KALDI_BIN")]))
     environment, runs = os.environ | {"PATH": path}, []
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     for _ in range(repeats):
         subprocess.run(before, shell=True, check=True)
         with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:
@@ -47,9 +49,29 @@ sys.exit(bool(status))
 """
 
 
-def report(work: str, *figures: str) -> None:
-    print(f"| {work} | {' | '.join(figures)} |", flush=True)
+def call_seconds(call: Callable[[], object], repeats: int = 7) -> float:
+    """The CPU time of the fastest of some calls in this process."""
+    times = []
+    for _ in range(repeats):
+        started = time.process_time()
+        call()
+        times.append(time.process_time() - started)
+    return min(times)
 
 
-def compare(work: str, theirs: Usage, ours: Usage) -> None:
-    report(work, f"Kaldi {theirs.cpu:.2f} s", f"pyspk {ours.cpu:.2f} s", f"{theirs.cpu / ours.cpu:.1f}x")
+def print_header() -> None:
+    print("| work | peer | pyspk | result | goal |\n|---|---|---|---|---|", flush=True)
+
+
+def report(work: str, peer: str, ours: str, result: str = "", goal: str = "", met: bool = True) -> None:
+    print(f"| {work} | {peer} | {ours} | {result} | {goal}{'' if met else ' (missed)'} |", flush=True)
+
+
+def compare(work: str, peer: str, theirs: float, ours: float, goal: float | None = None) -> None:
+    """`theirs` and `ours` are seconds, and `goal` the least ratio between them."""
+    ratio, wanted = theirs / ours, f"{goal:g}x" if goal else ""
+    report(work, f"{peer} {theirs:.2f} s", f"{ours:.2f} s", f"{ratio:.1f}x", wanted, ratio >= (goal or 0))
+
+
+def seconds_and_memory(usage: Usage) -> str:
+    return f"{usage.cpu:.{1 if usage.cpu >= 10 else 2}f} s, {usage.megabytes:,.0f} MB"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures pyspk beside real Kaldi. See --help and docs/performance.md.
+# Measures pyspk beside its peers. See --help and docs/performance.md.
 set -euo pipefail
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh"

@@ -1,0 +1,76 @@
+"""One recording at a time: verifying and identifying."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import pyspk
+from benchmarks.measure import PYSPK, call_seconds, measure, report, seconds_and_memory
+from benchmarks.shared import Shared, quoted
+from pyspk.data.audio import AudioLoader, write_audio
+from pyspk.data.opening import open_data
+from pyspk.inference.speaker_model import SpeakerModel
+from pyspk.kaldi.tables import write_arrays
+
+_ENROLLED = 10_000
+_SECONDS = 5
+
+
+def _write_pair(corpus: Path) -> None:
+    """a.wav and b.wav"""
+    loader = AudioLoader(16000)
+    waves = (loader.load(entry) for entry in open_data(corpus / "dev")["wav.scp"].values())
+    long_enough = (wave[: _SECONDS * loader.rate] for wave in waves if len(wave) >= _SECONDS * loader.rate)
+    for name in ("a.wav", "b.wav"):
+        write_audio(Path(name), next(long_enough), loader.rate)
+
+
+def _calibrated_campplus(shared: Shared) -> Path:
+    """On a few speakers: what a calibration costs in use does not depend on their number."""
+    shutil.copytree(shared.campplus, "campplus")
+    data = open_data(shared.corpus / "dev")
+    data.subset([key for keys in list(data.spk2utt().values())[:12] for key in keys[::5]]).write(Path("few"))
+    measure(f"{PYSPK} calibrate --device cpu campplus few")
+    return Path("campplus")
+
+
+def _enrol_many(model: SpeakerModel, directory: Path) -> None:
+    model.enroll(directory, "first", "a.wav")
+    known, rng = model.embed("a.wav"), np.random.default_rng(0)
+    voices = ((f"speaker{number:05d}-1-500", rng.permutation(known)) for number in range(_ENROLLED))
+    write_arrays(directory / "xvector.ark", voices)
+
+
+def _time_model(name: str, directory: Path, importing_torch: float) -> None:
+    model = pyspk.load(directory, "cpu")
+    command = measure(f"{PYSPK} verify --device cpu {quoted(directory)} a.wav b.wav", 5)
+    share = command.cpu / importing_torch
+    work, peer = f"`pyspk verify` of two {_SECONDS} s files, {name}", f"`import torch` {importing_torch:.2f} s"
+    met = share <= 0.5 and command.megabytes <= 200
+    report(work, peer, seconds_and_memory(command), f"{share:.2f} of it", "0.5, 200 MB", met)
+
+    pair = call_seconds(lambda: (model.embed("a.wav"), model.embed("b.wav")))
+    verifying = call_seconds(lambda: model.verify("a.wav", "b.wav"))
+    peer, share = f"two embeddings {1000 * pair:.0f} ms", verifying / pair
+    report(
+        "`verify` on the loaded model", peer, f"{1000 * verifying:.0f} ms", f"{share:.2f} of it", "1.2", share <= 1.2
+    )
+
+    _enrol_many(model, enrolments := Path(f"enrolled with {name}"))
+    one = 1000 * call_seconds(lambda: model.embed("b.wav"))
+    identifying = 1000 * call_seconds(lambda: model.identify(enrolments, "b.wav"))
+    work, extra = f"`identify` among {_ENROLLED:,} on the loaded model", identifying - one
+    report(work, f"one embedding {one:.0f} ms", f"{identifying:.0f} ms", f"{extra:+.0f} ms", "+20 ms", extra <= 20)
+    command = measure(f"{PYSPK} identify --device cpu {quoted(directory)} {quoted(enrolments)} b.wav", 3)
+    report("the same as a command", "", seconds_and_memory(command))
+
+
+def verify(shared: Shared) -> None:
+    _write_pair(shared.corpus)
+    importing_torch = measure(f"{shlex.quote(sys.executable)} -c 'import torch'", 3).cpu
+    _time_model("CAM++", _calibrated_campplus(shared), importing_torch)
+    if shared.model:
+        _time_model(shared.model.name, shared.model, importing_torch)
