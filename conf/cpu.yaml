@@ -2,8 +2,8 @@
 
 # Without CMN the long-term spectrum, which says much about a voice, stays in; random channels keep the network from
 # relying on the microphone.
-features: {kind: fbank, conf: fbank.conf, vad_conf: vad.conf, cmn_window: 0}
-augment: {speeds: [0.92, 1.08], copies: 4, reverb: 0.6, additive: 0.7, noise_snr: [8, 30]}
+features: {kind: fbank, conf: fbank_16k.conf, vad: silero, cmn_window: 0}
+augment: {speeds: [0.92, 1.08], copies: 2, reverb: 0.75, rt60: [0.15, 1.8], additive: 0.3, noise_snr: [5, 25]}
 egs: {dtype: float16}
 
 train:

@@ -11,7 +11,7 @@ import numpy as np
 from pyspk.data.audio import INT16_SCALE, AudioLoader
 from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
-from pyspk.features import effects
+from pyspk.features import effects, sounds
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.arrays import Array
@@ -61,7 +61,7 @@ class Augmenter:
     def _add_sound(self, wave: Array, rng: np.random.Generator) -> Array:
         config = self.config
         if not self._noises:
-            noise = effects.sloped_noise(len(wave), rng.random(), rng)
+            noise = sounds.everyday_noise(len(wave), self.rate, rng)
             return effects.add_at_snr(wave, noise, rng.uniform(*config.noise_snr))
         kind = sorted(self._noises)[rng.integers(len(self._noises))]
         clips = [self._excerpt(kind, len(wave), rng) for _ in range(rng.integers(3, 8) if kind == "speech" else 1)]
@@ -72,7 +72,7 @@ class Augmenter:
     def _room(self, rng: np.random.Generator) -> Array:
         if self._rooms:
             return self._load(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
-        return effects.simulated_response(rng.uniform(*self.config.rt60), self.rate, rng)
+        return sounds.everyday_room(self.rate, rng, self.config.rt60)
 
     def corrupt(self, wave: Array, rng: np.random.Generator) -> Array:
         """The result has the length of `wave` and is aligned with it."""

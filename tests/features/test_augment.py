@@ -5,7 +5,7 @@ import pytest
 import scipy.ndimage
 
 from pyspk.data.datadir import DataDir
-from pyspk.features import effects
+from pyspk.features import effects, sounds
 from pyspk.features.augment import Augmenter, noise_files, room_files
 from pyspk.features.augment_config import AugmentConfig
 from tests.helpers import data_dir, speech_like, wav
@@ -37,14 +37,19 @@ def test_reverberation_is_aligned_and_keeps_power():
     assert np.allclose(effects.reverberate(WAVE, np.array([0.1, 0, -1, 0, 0.5], "f")), expected, atol=0.05)
 
 
-def test_simulated_room_decays_at_its_rt60():
-    response = effects.simulated_response(0.5, 16000, np.random.default_rng(0))
-    assert decibels(response[800:1600], response[4800:5600]) == pytest.approx(30, abs=3)
+def test_simulated_room_decays_at_its_rt60_and_sooner_at_high_frequencies():
+    for seed in range(5):
+        response = sounds.room_response(0.5, 16000, np.random.default_rng(seed))
+        early, late = (np.abs(np.fft.rfft(response[start : start + 1600] * np.hanning(1600))) for start in (900, 4900))
+        assert 25 < decibels(early[1:20], late[1:20]) < 40
+        assert decibels(early[400:], late[400:]) > 28
 
 
-def test_pink_noise_loses_3_db_an_octave():
-    spectrum = np.abs(np.fft.rfft(effects.sloped_noise(1 << 18, 0.5, np.random.default_rng(0))))
-    assert decibels(spectrum[40000:44000], spectrum[80000:88000]) == pytest.approx(3, abs=0.4)
+def test_generated_noises_have_unit_power_and_differ_in_colour():
+    noises = [sounds.everyday_noise(16000, 16000, np.random.default_rng(seed)) for seed in range(40)]
+    assert [effects.power(noise) for noise in noises] == pytest.approx([1] * 40, rel=1e-3)
+    high_shares = [decibels(np.diff(noise), noise) for noise in noises]
+    assert max(high_shares) - min(high_shares) > 20
 
 
 def test_peak_normalisation_uses_the_absolute_peak():
