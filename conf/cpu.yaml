@@ -12,15 +12,16 @@ train:
   network:
     encoder: xvector-small
     layers: [[256, 3, 1], [256, 3, 3], [1024, 1, 1]]
+    level_range: 13
     normalise_input: true
     dense: [256]
     output: normalised
-    embedding_layer: -1
+  projection: {dim: 512, shrinkage: 0.1}
   loss: {name: aam-softmax, margin: 0.2}
   # Neighbouring frames say much the same, so arithmetic goes further on many short chunks and on every third frame.
   batch: {size: 160, chunk_frames: [39, 39]}
   frame_step: 3
-  augment: &channels {channel: 0.3, ripple: 0.3, frequency_mask: 8}
+  augment: &conditions {noise: 0.5, babble: 0.15, equaliser: 0.35, codec: 0.3, band_limit: 0.25, channel: 0.3, ripple: 0.3}
   optimiser: adamw
   learning_rate: 3.0e-3
   weight_decay: 0.05
@@ -39,7 +40,7 @@ protonet: &episodes
   relation_width: 128
   batch: {speakers: [16, 32], chunks: 3, chunk_frames: [100, 200]}
   frame_step: 3
-  augment: *channels
+  augment: *conditions
   learning_rate: 5.0e-5
   schedule: cosine
   warmup: 0.1

@@ -55,7 +55,8 @@ def export(target_format: str, model: Path, out: Path) -> None:
     if target_format == "kaldi":
         from pyspk.convert.kaldi_export import export_kaldi
 
-        click.echo(f"Wrote {out}. Give nnet3-xvector-compute these features:\n{export_kaldi(model, out)}")
+        export_kaldi(model, out)
+        click.echo(f"Wrote {out}.")
     else:
         from pyspk.convert.onnx_export import export_onnx
 

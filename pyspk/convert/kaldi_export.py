@@ -1,5 +1,6 @@
 """Writing a TDNN model as a Kaldi x-vector directory."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import cast
@@ -7,9 +8,8 @@ from typing import cast
 import numpy as np
 from torch import Tensor, nn
 
-from pyspk.features.frontend import Frontend
+from pyspk.convert.kaldi_extraction import SCRIPT_FILE, suits_stock_script, write_extraction_files
 from pyspk.jobs.outputs import Outputs, check_outputs
-from pyspk.kaldi.conf import conf_lines
 from pyspk.kaldi.nnet3 import Component, Nnet3, Value, write_nnet3
 from pyspk.model.card import ModelCard, model_files
 from pyspk.model.weights import load_network
@@ -22,7 +22,7 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_lines
 
-_PIPELINE_FILE = "feature_pipeline"
+log = logging.getLogger(__name__)
 
 
 def _numpy(tensor: Tensor | None) -> Array:
@@ -54,13 +54,30 @@ class _Builder:
         fields |= {"UpdatePeriod": 4, "NumSamplesHistory": 2000.0, "Alpha": 4.0}
         self.add(f"{name}.affine", "NaturalGradientAffineComponent", fields, descriptor)
 
-    def relu_and_norm(self, name: str, module: nn.Module) -> None:
-        norm, empty = cast(nn.BatchNorm1d, module), np.zeros(0, np.float32)
-        dim = norm.num_features
+    def nonlinearity(self, name: str, kind: str, dim: int) -> None:
+        empty = np.zeros(0, np.float32)
         fields: dict[str, Value] = {"Dim": dim, "ValueAvg": empty, "DerivAvg": empty, "Count": 0.0, "OderivRms": empty}
         fields |= {"OderivCount": 0.0, "NumDimsSelfRepaired": 0.0, "NumDimsProcessed": 0.0}
-        self.add(f"{name}.relu", "RectifiedLinearComponent", fields)
-        fields = {"Dim": dim, "BlockDim": dim, "Epsilon": norm.eps, "TargetRms": 1.0, "TestMode": False, "Count": 1.0}
+        self.add(name, kind, fields)
+
+    def level_stage(self, dim: int, level_range: float) -> None:
+        """Its output is that of the network's own stage plus `level_range`, since Kaldi can floor only at zero."""
+        self.nonlinearity("level.log-softmax", "LogSoftmaxComponent", dim)
+        self.affine("level", np.eye(dim), np.full(dim, level_range))
+        self.nonlinearity("level.relu", "RectifiedLinearComponent", dim)
+
+    def relu_and_norm(self, name: str, module: nn.Module) -> None:
+        norm = cast(nn.BatchNorm1d, module)
+        dim = norm.num_features
+        self.nonlinearity(f"{name}.relu", "RectifiedLinearComponent", dim)
+        fields: dict[str, Value] = {
+            "Dim": dim,
+            "BlockDim": dim,
+            "Epsilon": norm.eps,
+            "TargetRms": 1.0,
+            "TestMode": False,
+            "Count": 1.0,
+        }
         fields["StatsMean"] = _numpy(norm.running_mean).astype(np.float32)
         fields["StatsVar"] = _numpy(norm.running_var).astype(np.float32)
         self.add(f"{name}.batchnorm", "BatchNormComponent", fields)
@@ -77,11 +94,15 @@ class _Builder:
 def _to_nnet3(network: Network, max_chunk: int) -> Nnet3:
     """Normalisations that Kaldi's x-vector lacks are folded into the affine layer beside them."""
     builder, config = _Builder(network.feature_dim), network.config
+    if config.level_range:
+        builder.level_stage(network.feature_dim, config.level_range)
     for number, layer in enumerate(cast(list[TdnnLayer], list(network.encoder.children())), 1):
         weight, bias = _numpy(layer.conv.weight).transpose(0, 2, 1), _numpy(layer.conv.bias)
         if number == 1 and network.input_norm is not None:
             scale, shift = _scale_and_shift(network.input_norm)
             weight, bias = weight * scale, bias + (weight @ shift).sum(axis=1)
+        if number == 1 and config.level_range:
+            bias = bias - config.level_range * weight.sum(axis=(1, 2))
         offsets = (np.arange(weight.shape[1]) - weight.shape[1] // 2) * layer.conv.dilation[0]
         terms = [f"Offset({builder.last}, {offset})" if offset else builder.last for offset in offsets]
         descriptor = f"Append({', '.join(terms)})" if len(terms) > 1 else None
@@ -100,17 +121,9 @@ def _to_nnet3(network: Network, max_chunk: int) -> Nnet3:
     return builder.network
 
 
-def _feature_pipeline(frontend: Frontend) -> str:
-    """The rspecifier that gives nnet3-xvector-compute this model's input."""
-    cmn = f"apply-cmvn-sliding --norm-vars=false --center=true --cmn-window={frontend.cmn_window}"
-    pipeline = f"ark:{cmn if frontend.cmn_window else 'copy-feats'} scp:DATA/feats.scp ark:- |"
-    return pipeline + (" select-voiced-frames ark:- scp,s,cs:DATA/vad.scp ark:- |" if frontend.vad else "")
-
-
-def export_kaldi(model: Path, target: Path) -> str:
-    """Returns the feature pipeline that the network expects, which is also stored beside it."""
+def export_kaldi(model: Path, target: Path) -> None:
     card = ModelCard.read(model)
-    config, frontend = card.network, card.frontend
+    config = card.network
     if not config.is_tdnn or not config.pools_as_kaldi or config.output == "unit":
         raise UserError(
             f"{model} is {config.encoder} with {config.pooling} pooling and {config.output} output. Kaldi runs TDNNs "
@@ -122,14 +135,10 @@ def export_kaldi(model: Path, target: Path) -> str:
     check_outputs([target], [model])
     with Outputs(target, "export", reads=model_files(model)).writing() as directory:
         write_nnet3(directory / "final.raw", _to_nnet3(load_network(model, card), card.max_chunk))
-        files = {"extract.config": f"output-node name=output input={embedding}", "cmn_window": frontend.cmn_window}
-        files |= {"min_chunk_size": card.min_chunk, "max_chunk_size": card.max_chunk}
-        for name, value in (files | {_PIPELINE_FILE: _feature_pipeline(frontend)}).items():
-            write_lines(directory / name, [str(value)])
-        if frontend.features:
-            write_lines(directory / f"{frontend.features.kind}.conf", conf_lines(frontend.features))
-        if frontend.vad:
-            write_lines(directory / "vad.conf", conf_lines(frontend.vad))
+        write_lines(directory / "extract.config", [f"output-node name=output input={embedding}"])
+        write_extraction_files(directory, card)
         for name in (name for name in BACKEND_FILES if (model / name).is_file()):
             shutil.copyfile(model / name, directory / name)
-    return _feature_pipeline(frontend)
+    log.info("In Kaldi, embed with: %s DATA OUT", target / SCRIPT_FILE)
+    if not suits_stock_script(card.frontend):
+        log.info("Kaldi's own script of that name would give this network other input, and so does not run on it.")

@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pyspk.convert.kaldi_extraction import read_chunk_sizes, read_detector, read_number
 from pyspk.convert.kaldi_layouts import NETWORK_FILE, backend_files, network_folder
-from pyspk.features.frontend import Frontend
-from pyspk.features.options import VOXCELEB_VAD, FeatureOptions, VadOptions, read_feature_conf, read_vad_conf
+from pyspk.features.frontend import KALDI_CMN_WINDOW, Frontend
+from pyspk.features.options import FeatureOptions, VadOptions, read_feature_conf
 from pyspk.kaldi.nnet3 import AFFINE_KINDS, IDENTITY_KINDS, Component, Nnet3, parse_config_line, read_nnet3
 from pyspk.model.card import ModelCard, model_outputs
 from pyspk.model.weights import save_model
 from pyspk.nn.config import NetworkConfig
-from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.nn.pooling import VARIANCE_FLOOR
 from pyspk.nn.tdnn import KALDI_BATCH_NORM_EPSILON
 from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.text import numbered_lines, read_text
+from pyspk.util.text import numbered_lines
 
 log = logging.getLogger(__name__)
 _MAX_CONTEXT = 1000
@@ -136,7 +136,16 @@ def _pooling_reach(extraction: _Node, pooling: _Node) -> int:
     return int(_array(pooling, "RightContext"))
 
 
+def _level_range(chain: list[_Node]) -> float | None:
+    """Of the three nodes that an exported network with `level_range` begins with."""
+    if len(chain) < 3 or [node.name for node in chain[:3]] != ["level.log-softmax", "level.affine", "level.relu"]:
+        return None
+    return float(_array(chain[1], "BiasParams")[0])
+
+
 def _convert(chain: list[_Node]) -> tuple[Network, int]:
+    level_range = _level_range(chain)
+    chain = chain[3:] if level_range else chain
     kinds = [node.component.kind for node in chain]
     if "LogSoftmaxComponent" in kinds:
         raise UserError(f"its output is the speaker classifier. {_NAME_THE_EMBEDDING}")
@@ -167,21 +176,16 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
         widths.append(len(weights[f"dense.{number}.affine.bias"]))
         weights |= _norm_weights(rest[1], f"dense.{number}", widths[-1]) if rest else {}
     settings = {"encoder": "xvector-kaldi", "layers": shapes, "dense": widths, "output": "linear"}
-    config = NetworkConfig.parse(settings | {"embedding_layer": len(widths) - 1}, "its shape")
+    if level_range:
+        # Kaldi's first layer got its input that much higher than ours does.
+        first_weight = weights["encoder.0.conv.weight"]
+        weights["encoder.0.conv.bias"] = weights["encoder.0.conv.bias"] + level_range * first_weight.sum(axis=(1, 2))
+    config = NetworkConfig.parse(
+        settings | {"level_range": level_range, "embedding_layer": len(widths) - 1}, "its shape"
+    )
     network = Network(config, weights["encoder.0.conv.weight"].shape[1])
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
     return network.eval(), _pooling_reach(chain[at], chain[at + 1])
-
-
-def _first_file(folders: list[Path], name: str) -> Path | None:
-    return next((folder / name for folder in folders if (folder / name).is_file()), None)
-
-
-def _number_file(path: Path, default: int) -> int:
-    text = read_text(path).strip() if path.is_file() else str(default)
-    if not re.fullmatch(r"-1|\d+", text):
-        raise UserError(f"{path} must hold one integer.")
-    return int(text)
 
 
 def import_kaldi(
@@ -215,14 +219,15 @@ def import_kaldi(
         log.warning("Found no mfcc.conf, so the model takes features but no audio. See pyspk set-features.")
     elif features.dim != network.feature_dim:
         raise UserError(f"the feature settings give {features.dim} dimensions, but {raw} takes {network.feature_dim}.")
-    vad_conf = _first_file(conf_folders, "vad.conf")
-    vad = vad or (read_vad_conf(vad_conf) if vad_conf else VOXCELEB_VAD)
+    detector = vad or read_detector(source, conf_folders)
     if cmn_window is None:
-        cmn_window = _number_file(source / "cmn_window", 300)
-    max_chunk = _number_file(source / "max_chunk_size", KALDI_MAX_CHUNK)
-    min_chunk = max(_number_file(source / "min_chunk_size", KALDI_MIN_CHUNK), network.context)
+        cmn_window = read_number(source / "cmn_window", KALDI_CMN_WINDOW)
+    min_chunk, max_chunk = read_chunk_sizes(source)
+    min_chunk = max(min_chunk, network.context)
     max_chunk = max(min(max_chunk if max_chunk > 0 else reach, reach), min_chunk)
-    card = ModelCard(network.config, network.feature_dim, Frontend(features, vad, cmn_window), min_chunk, max_chunk)
+    card = ModelCard(
+        network.config, network.feature_dim, Frontend(features, detector, cmn_window), min_chunk, max_chunk
+    )
 
     backend_parts = backend_files(source, backend)
     embedding = network.embed(torch.zeros(1, min_chunk, network.feature_dim)).detach().numpy()

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyspk.features.options import (
     VOXCELEB_VAD,
+    FbankOptions,
     FeatureOptions,
     Listener,
     SpeechDetector,
@@ -77,6 +78,14 @@ class Frontend:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         features, vad = features_from_json(stored["features"]), vad_from_json(stored["vad"])
         return cls(features, vad, int(stored["cmn_window"]), int(stored["channel"]))
+
+    @property
+    def gives_mel_energies(self) -> bool:
+        """Whether a network's input is log mel energies, and nothing else."""
+        options = self.features
+        if not isinstance(options, FbankOptions) or self.cmn_window:
+            return False
+        return options.use_log_fbank and options.use_power and not options.use_energy
 
     def audio_options(self) -> FeatureOptions:
         if self.features is None:

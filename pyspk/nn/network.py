@@ -81,6 +81,9 @@ class Network(nn.Module):
 
     def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
+        if self.config.level_range:
+            # Each frame's bands as shares of its energy, which no change of level affects.
+            features = features.log_softmax(dim=2).clamp_min(-self.config.level_range)
         if self.input_norm is not None:
             features = self.input_norm(features.flatten(0, 1)).view(features.shape)
         deferred = self._deferred_norm()

@@ -43,6 +43,11 @@ def estimate_lda(statistics: SpeakerStatistics, dim: int | None, shrinkage: floa
     return _diagonalise(within, (centred.T * counts) @ centred / counts.sum(), "LDA")[0][:dim]
 
 
+def estimate_embedding_layer(statistics: SpeakerStatistics, dim: int, shrinkage: float) -> Array:
+    """The projection (dim, input dim)."""
+    return estimate_lda(statistics, None, shrinkage)[:dim]
+
+
 def estimate_plda(statistics: SpeakerStatistics) -> Plda:
     """EM for the two-covariance model, each step taken in the basis where both covariances are diagonal."""
     counts, mean = statistics.counts[:, None], statistics.means.mean(axis=0)

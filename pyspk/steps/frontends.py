@@ -7,6 +7,7 @@ from pyspk.data.datadir import DataDir
 from pyspk.data.entries import has_audio
 from pyspk.features import stored
 from pyspk.features.frontend import PREPARED, Frontend
+from pyspk.features.options import VOXCELEB_VAD
 from pyspk.features.source import choose_source
 from pyspk.model.card import ModelCard
 from pyspk.steps.config import Config
@@ -34,7 +35,8 @@ def _inherited_frontend(config: Config) -> Frontend | None:
 
 def _as_stored(wanted: Frontend, train: DataDir) -> Frontend:
     """`wanted`, changed to the settings that the features of `train` were made with, as far as they are known."""
-    vad = wanted.vad and (stored.vad_settings(train) or wanted.vad)
+    without_audio = VOXCELEB_VAD if wanted.vad and wanted.vad.needs_audio else wanted.vad
+    vad = wanted.vad and (stored.vad_settings(train) or without_audio)
     return dataclasses.replace(wanted, features=stored.feature_settings(train), vad=vad)
 
 

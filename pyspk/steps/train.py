@@ -64,8 +64,10 @@ def train_xvector(config: Config, data: TrainingData, model: Path, gpus: int | N
     first_model = Path(f"{model.resolve()}_pretrain") if second_phase else model
 
     def train(training: "Training") -> None:
-        training.train_encoder(config.train, first_model)
-        if second_phase:
+        if second_phase is None:
+            training.train_encoder(config.train, model)
+        else:
+            training.train_encoder(config.train.model_copy(update={"projection": None}), first_model)
             training.train_encoder(second_phase.model_copy(update={"init": first_model}), model)
 
     settings = [config.train.as_json(), config.finetune]

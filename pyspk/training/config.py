@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -12,9 +12,11 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    model_validator,
 )
 
 from pyspk.egs.config import BatchConfig
+from pyspk.features.augment_config import Probability
 from pyspk.nn.config import MAX_DENSE_LAYERS, LossConfig, NetworkConfig
 from pyspk.nn.encoders import Width
 from pyspk.util.layers import Layers
@@ -24,10 +26,41 @@ HEADS = ("protonet", "relation")
 
 
 class FeatureAugmentConfig(Settings):
+    """The probabilities are those of conditions that need log mel energies without CMN."""
+
+    noise: Probability = 0
+    noise_snr: tuple[float, float] = (3, 25)
+    babble: Probability = 0
+    equaliser: Probability = 0
+    codec: Probability = 0
+    band_limit: Probability = 0
     channel: NonNegativeFloat = 0
     ripple: NonNegativeFloat = 0
     time_mask: NonNegativeInt = 0
     frequency_mask: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.noise_snr[0] > self.noise_snr[1]:
+            raise ValueError("noise_snr must be [lowest, highest]")
+        return self
+
+    def unread(self) -> Iterator[Unread]:
+        if not self.noise:
+            yield Unread(["noise_snr"], "noise is 0", ["noise"])
+
+    @property
+    def has_conditions(self) -> bool:
+        return any((self.noise, self.babble, self.equaliser, self.codec, self.band_limit))
+
+
+class ProjectionConfig(Settings):
+    """After training, one affine layer of `dim` outputs replaces the dense layers: an LDA of the pooling layer."""
+
+    dim: Width = 512
+    shrinkage: PositiveFloat = 0.1
+    chunks: int = Field(default=12_000, ge=100)
+    chunk_frames: PositiveInt = 300
 
 
 class RuntimeConfig(Settings):
@@ -92,6 +125,7 @@ class TrainConfig(LoopConfig):
 
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     init: Path | None = None
+    projection: ProjectionConfig | None = None
 
     def unread(self) -> Iterator[Unread]:
         yield from super().unread()

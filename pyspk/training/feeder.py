@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,9 @@ from torch import Tensor
 from pyspk.egs.store import Chunks, Egs
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
-from pyspk.features.options import DecibelFbankOptions, SpectralOptions
+from pyspk.features.matrices import LOG_FLOOR
+from pyspk.features.options import DecibelFbankOptions, FbankOptions, SpectralOptions
+from pyspk.nn.conditions import MelConditions
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands, random_channel
 from pyspk.training.config import FeatureAugmentConfig
 
@@ -55,6 +57,11 @@ class Feeder:
         self._basis: Tensor | None = None
         if isinstance(options, SpectralOptions | DecibelFbankOptions):
             self._basis = channel_basis(options, augment.channel, augment.ripple).to(device)
+        self._conditions: MelConditions | None = None
+        if augment.has_conditions and egs.frontend.gives_mel_energies:
+            self._conditions = MelConditions(cast(FbankOptions, options)).to(device)
+        elif augment.has_conditions:
+            log.warning("Training goes without simulated noise and telephone lines, which need fbanks without CMN")
         self._front: BatchFeatures | None = None
         self._augmenter: Augmenter | None = None
         self._resident: Tensor | None = None
@@ -88,6 +95,15 @@ class Feeder:
             batch = np.stack([self._augmenter.corrupt(crop.ravel(), rng) for crop in batch])
         return self.host_tensor(batch)
 
+    def _in_conditions(self, features: Tensor, conditions: MelConditions) -> Tensor:
+        augment = self._augment
+        energies = conditions.with_babble(features.exp(), augment.babble)
+        energies = conditions.with_noise(energies, augment.noise, augment.noise_snr)
+        energies = conditions.equalised(energies, augment.equaliser)
+        energies = conditions.coded(energies, augment.codec)
+        energies = conditions.band_limited(energies, augment.band_limit)
+        return energies.clamp_min(LOG_FLOOR).log()
+
     def features(self, loaded: Tensor, augmented: bool = True) -> Tensor:
         """What `load` returned -> (batch, frames, dim), in float32."""
         features, augment = loaded.to(self.device, non_blocking=True), self._augment
@@ -97,6 +113,8 @@ class Feeder:
             features = self._front(features)
         if not augmented:
             return features
+        if self._conditions is not None:
+            features = self._in_conditions(features, self._conditions)
         if augment.channel or augment.ripple:
             # Without the feature settings, each dimension gets an offset of its own, in proportion to its spread.
             basis = torch.diag(augment.channel * features.std(dim=(0, 1))) if self._basis is None else self._basis

@@ -22,11 +22,13 @@ from pyspk.nn.devices import choose_device
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.training import starting
+from pyspk.training.chunks import augmented_chunks
 from pyspk.training.config import LoopConfig, MetaConfig, RuntimeConfig, TrainConfig
 from pyspk.training.directory import claim_directory, note_history
 from pyspk.training.feeder import Feeder
 from pyspk.training.loop import Figures, Trainer
 from pyspk.training.objectives import Objective, build_objective
+from pyspk.training.projection import with_projection
 from pyspk.training.ranks import Ranks, joined_ranks
 from pyspk.training.validation import OpenSetValidator, closed_set_accuracy
 from pyspk.util.errors import UserError
@@ -55,7 +57,7 @@ class Training:
     def train_encoder(self, config: TrainConfig, target: Path) -> None:
         torch.manual_seed(config.seed)
         if config.init is None:
-            network = Network(config.network, self.feature_dim)
+            network = starting.new_network(config.network, self.egs.frontend, self.feature_dim)
         else:
             network = starting.load_initial(config.init, self.feature_dim, ",".join(config.network.import_paths))
         self._train(network, config, config.init, target)
@@ -99,13 +101,22 @@ class Training:
         accuracy = closed_set_accuracy(objective, self.diagnostic_egs) if self.diagnostic_egs else None
         return figures if accuracy is None else figures | {"valid_accuracy": accuracy}
 
+    def _embedding_network(self, objective: Objective) -> Network:
+        """The trained network, with a projection for its last layer if the config asks for one."""
+        config = objective.config
+        if not isinstance(config, TrainConfig) or config.projection is None:
+            return objective.network
+        count, frames = config.projection.chunks, config.projection.chunk_frames
+        chunks = augmented_chunks(self.egs, config.augment, self.waveform_augment, count, frames, config.seed)
+        return with_projection(objective.network, chunks, config.projection, objective.dtype)
+
     def _save(self, objective: Objective, frontend: Frontend, init: Path | None, target: Path) -> None:
-        network = objective.network
+        network = self._embedding_network(objective)
         min_chunk = ModelCard.read(init).min_chunk if init else max(KALDI_MIN_CHUNK, network.context)
         speakers = self.egs.index.speakers
         card = ModelCard(network.config, self.feature_dim, frontend, min_chunk, KALDI_MAX_CHUNK, speakers)
         with Outputs(target, "model").writing() as folder:
-            if objective.classifier is not None:
+            if objective.classifier is not None and network is objective.network:
                 write_tensors(folder / CLASSIFIER_FILE, objective.classifier.state_dict())
             save_model(folder, card, network.state_dict())
 

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import nn
 
+from pyspk.features.frontend import Frontend
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard
 from pyspk.model.weights import load_network, read_tensors
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
@@ -16,6 +17,13 @@ from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
 _PUBLISHED_DENSE = {"protonet": (512,) * 4, "relation": (512,) * 3}
+
+
+def new_network(config: NetworkConfig, frontend: Frontend, feature_dim: int) -> Network:
+    if config.level_range and not frontend.gives_mel_energies:
+        log.warning("The network goes without level_range, which needs fbanks without CMN")
+        config = NetworkConfig.parse(config.as_json() | {"level_range": None}, "network")
+    return Network(config, feature_dim)
 
 
 def load_initial(directory: Path, feature_dim: int, trusted: str) -> Network:
