@@ -14,19 +14,19 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 if TYPE_CHECKING:
-    from pyspk.inference.speaker_model import SpeakerModel
+    from pyspk.diarization.model import DiarizingModel
 
 
-def load(model: PathLike, device: str = "auto") -> SpeakerModel:
-    """Open a model, to embed, verify, enrol and identify with.
+def load(model: PathLike, device: str = "auto") -> DiarizingModel:
+    """Open a model, to embed, verify, enrol, identify and diarize with.
 
     Args:
         model: A model directory, such as `exp/final`.
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
-    from pyspk.inference.speaker_model import SpeakerModel
+    from pyspk.diarization.model import DiarizingModel
 
-    return SpeakerModel(Path(model), device)
+    return DiarizingModel(Path(model), device)
 
 
 def read_progress(model: PathLike) -> dict[str, Array]:

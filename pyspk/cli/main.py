@@ -7,7 +7,20 @@ from collections import Counter
 import click
 
 import pyspk
-from pyspk.cli import corpus, data, evaluation, features, importing, models, recipe, scoring, speakers, stages, training
+from pyspk.cli import (
+    corpus,
+    data,
+    diarization,
+    evaluation,
+    features,
+    importing,
+    models,
+    recipe,
+    scoring,
+    speakers,
+    stages,
+    training,
+)
 from pyspk.cli.logs import logging_of
 from pyspk.jobs.stopping import stop_children, stop_cleanly_on_sigterm
 from pyspk.util.errors import UserError, nearest
@@ -16,6 +29,7 @@ _SECTIONS = {
     "Recipe": recipe,
     "Steps of run.sh": stages,
     "Using a model": speakers,
+    "Diarization": diarization,
     "Scoring": scoring,
     "Evaluation": evaluation,
     "Models": models,

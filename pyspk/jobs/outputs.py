@@ -207,3 +207,20 @@ class Outputs:
         with suppress(OSError):  # Folders go once they are empty.
             for parent in Path(name).parents[:-1]:
                 (self.directory / parent).rmdir()
+
+
+def check_output_file(path: Path, reads: Collection[Path] = ()) -> None:
+    check_outputs([path], reads)
+    if path.is_dir():
+        raise UserError(f"{path} is a directory, but this output is a file. Choose another name.")
+
+
+@contextmanager
+def writing_file(path: Path, reads: Collection[Path] = ()) -> Iterator[Path]:
+    """Yield where to write the single output `path`. A device, a pipe or a link such as /dev/stdout is itself."""
+    check_output_file(path, reads)
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        yield path
+    else:
+        with Outputs(path.parent, path.name, reads).writing() as folder:
+            yield folder / path.name

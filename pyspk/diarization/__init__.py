@@ -1,0 +1,1 @@
+"""Who spoke when: windows, clustering, RTTM and DER."""

@@ -1,0 +1,118 @@
+"""The default clustering: merge clusters while their centroids are as close as two samples of one voice can be.
+
+The recording itself shows how far the windows of one speaker scatter, so no trained back end is needed.
+"""
+
+import numpy as np
+
+from pyspk.diarization.agglomerative import Tree
+from pyspk.diarization.counts import SpeakerCount
+from pyspk.diarization.hmm import forward_backward
+from pyspk.diarization.windows import Windows
+from pyspk.util.arrays import Array, unit_length
+
+# The cosine distance between two long samples of one voice, as from two sessions.
+SAME_VOICE_DISTANCE = 0.3
+# Embeddings with a large common part all lie close together. Their limit is this multiple of the noise ratio.
+_MOST_DISTANCE_BY_NOISE = 1.2
+# Windows overlap and share their words, so a centroid is this much noisier than one of independent windows.
+_NOISE_ALLOWANCE = 2.1
+_LEAST_PAIRS = 3
+_SCATTER_RANGE = (1e-6, 0.9)
+_BLOCK_WINDOWS = 1000
+_WINDOWS_A_SEED, _MOST_SEEDS = 6, 40
+_ROUNDS = 3
+_EVIDENCE_SCALE = 10
+_STAY_IN_SPEECH, _STAY_OVER_PAUSE = 0.8, 0.5
+
+
+def alike_pairs(windows: Windows, labels: Array) -> tuple[Array, Array]:
+    """Rows of windows that mostly have one speaker. Where the clusters are too small to tell, neighbours in time."""
+    first, second = windows.neighbours(labels)
+    return (first, second) if len(first) >= _LEAST_PAIRS else windows.neighbours(np.zeros_like(labels))
+
+
+def scatter_of(windows: Windows, labels: Array) -> float:
+    """The mean squared distance of a speaker's unit-length embeddings from their mean."""
+    first, second = alike_pairs(windows, labels)
+    if not len(first):
+        return _SCATTER_RANGE[1]
+    distances = 1 - np.vecdot(windows.embeddings[first], windows.embeddings[second])
+    return float(np.clip(np.median(distances), *_SCATTER_RANGE))
+
+
+def _sums(windows: Windows, labels: Array) -> tuple[Array, Array]:
+    """Of each cluster: the weighted sum of its embeddings (clusters, dim), and its weight. Label -1 is in none."""
+    rows = labels >= 0
+    sums = np.zeros((labels.max() + 1, windows.embeddings.shape[1]))
+    np.add.at(sums, labels[rows], (windows.embeddings * windows.weights[:, None])[rows])
+    return sums, np.bincount(labels[rows], windows.weights[rows])
+
+
+def reassign(windows: Windows, labels: Array, least: int) -> Array:
+    """Give each window to the nearest centroid, with a preference for the speaker of its neighbours.
+
+    Label -1 marks a window that has no cluster yet. At least `least` clusters survive.
+    """
+    sums, weights = _sums(windows, labels)
+    means = sums / weights[:, None]
+    closeness = windows.embeddings @ means.T - np.vecdot(means, means) / 2
+    log_likelihoods = _EVIDENCE_SCALE * windows.weights[:, None] * closeness / scatter_of(windows, labels)
+    follows_pause = np.append(True, windows.times[1:, 0] > windows.times[:-1, 1])
+    stay = np.where(follows_pause, _STAY_OVER_PAUSE, _STAY_IN_SPEECH)
+    best = forward_backward(log_likelihoods, np.full(len(means), 1 / len(means)), stay)[0].argmax(axis=1)
+    if len(np.unique(best)) < least:
+        best = np.where(labels >= 0, labels, best)
+    return np.unique(best, return_inverse=True)[1]
+
+
+def small_clusters(windows: Windows, least: int) -> Array:
+    """Labels (n,) of many more clusters than speakers. They are found block by block, in linear time."""
+    labels, found = [], 0
+    for rows in np.array_split(np.arange(len(windows)), -(-len(windows) // _BLOCK_WINDOWS)):
+        block = windows[rows]
+        long = block.long_rows(at_least=max(least, 2))
+        seeds = np.full(len(block), -1)
+        count = max(min(len(long) // _WINDOWS_A_SEED, _MOST_SEEDS), min(len(long), _WINDOWS_A_SEED), least)
+        seeds[long] = Tree.by_ward(block.embeddings[long]).cut(count)
+        labels.append(found + reassign(block, seeds, least))
+        found = labels[-1].max() + 1
+    return np.concatenate(labels)
+
+
+def _merge(windows: Windows, labels: Array, count: SpeakerCount, threshold: float | None) -> Array:
+    sums, weights = _sums(windows, labels)
+    directions, owner = unit_length(sums), np.arange(len(sums))
+    scatter = scatter_of(windows, labels)
+    noise_ratio = scatter / (1 - scatter)
+    same_voice = min(SAME_VOICE_DISTANCE, _MOST_DISTANCE_BY_NOISE * noise_ratio) if threshold is None else 1 - threshold
+
+    def excesses(cluster: int) -> Array:
+        """Its distance from each cluster, as a multiple of the most that one voice explains."""
+        noise = noise_ratio / 2 * (1 / weights[cluster] + 1 / weights)
+        ratios = (1 - directions @ directions[cluster]) / (same_voice + _NOISE_ALLOWANCE * noise)
+        ratios[owner != np.arange(len(owner))] = ratios[cluster] = np.inf
+        return ratios
+
+    table = np.array([excesses(cluster) for cluster in range(len(sums))])
+    for remaining in range(len(sums), count.least, -1):
+        kept, gone = divmod(int(table.argmin()), len(table))
+        if table[kept, gone] > 1 and count.allows(remaining):
+            break
+        sums[kept] += sums[gone]
+        weights[kept] += weights[gone]
+        directions[kept], owner[owner == gone] = unit_length(sums[kept]), kept
+        table[gone] = table[:, gone] = np.inf
+        table[kept] = table[:, kept] = excesses(kept)
+    return np.unique(owner[labels], return_inverse=True)[1]
+
+
+def merge_centroids(windows: Windows, count: SpeakerCount, threshold: float | None = None) -> Array:
+    """Labels (n,) for windows whose embeddings have unit length.
+
+    `threshold` is the cosine above which two long samples are one voice.
+    """
+    labels = small_clusters(windows, count.least)
+    for _ in range(_ROUNDS):
+        labels = reassign(windows, _merge(windows, labels, count, threshold), count.least)
+    return labels

@@ -1,0 +1,34 @@
+"""What is known beforehand about the number of speakers."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
+
+from pyspk.util.errors import UserError
+
+
+@dataclass(frozen=True)
+class SpeakerCount:
+    """`most` is None where there is no upper bound."""
+
+    least: int = 1
+    most: int | None = None
+
+    @classmethod
+    def given(cls, exact: int | None = None, least: int | None = None, most: int | None = None) -> Self:
+        for number in (exact, least, most):
+            if number is not None and (not isinstance(number, Integral) or isinstance(number, bool) or number < 1):
+                raise UserError(f"a number of speakers is a whole number from 1 up, not {number!r}.")
+        if exact is not None:
+            if least is not None or most is not None:
+                raise UserError("give the number of speakers or bounds on it, not both.")
+            return cls(exact, exact)
+        if least is not None and most is not None and least > most:
+            raise UserError(f"the least number of speakers, {least}, is above the greatest, {most}.")
+        return cls(least or 1, most)
+
+    def nearest(self, count: int) -> int:
+        return max(min(count, self.most or count), self.least)
+
+    def allows(self, count: int) -> bool:
+        return self.nearest(count) == count

@@ -1,0 +1,53 @@
+"""Speaker turns, and how labelled windows become them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyspk.util.arrays import Array
+
+# Times closer than this are one moment. Sums of decimal fractions are seldom exact.
+TIME_PRECISION = 1e-6
+# A speaker's pause up to this long is part of their turn.
+MAX_PAUSE_SECONDS = 1.5
+
+
+class Turn(NamedTuple):
+    """A stretch in which one speaker talks, in seconds from the start of the recording."""
+
+    start: float
+    end: float
+    speaker: str
+
+
+def join_spans(spans: Iterable[Sequence[float]], max_gap: float = 0.0) -> Array:
+    """(start, end) pairs in any order -> (n, 2) in time order, with those at most `max_gap` apart made one."""
+    joined: list[list[float]] = []
+    for start, end in sorted(map(tuple, spans)):
+        if joined and start - joined[-1][1] <= max_gap + TIME_PRECISION:
+            joined[-1][1] = max(joined[-1][1], end)
+        else:
+            joined.append([start, end])
+    return np.reshape(np.array(joined, float), (-1, 2))
+
+
+def turns_from_windows(windows: Array, speakers: Sequence[str], max_pause: float = 0.0) -> list[Turn]:
+    """Cut overlapping windows (n, 2) at the middle of their overlap, and join neighbours of one speaker.
+
+    A pause of at most `max_pause` seconds does not end a turn.
+    """
+    turns: list[Turn] = []
+    for (start, end), speaker in sorted(zip(windows.tolist(), speakers, strict=True)):
+        last = turns[-1] if turns else None
+        if last is None:
+            turns.append(Turn(start, end, speaker))
+        elif last.speaker == speaker and start - last.end <= max_pause + TIME_PRECISION:
+            turns[-1] = last._replace(end=max(last.end, end))
+        elif start >= last.end:
+            turns.append(Turn(start, end, speaker))
+        else:
+            cut = max((start + min(last.end, end)) / 2, last.start)
+            turns[-1] = last._replace(end=cut)
+            turns.append(Turn(cut, max(last.end, end), speaker))
+    return [turn for turn in turns if turn.end - turn.start > TIME_PRECISION]
