@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs what the tests need, then runs them. Arguments go to pytest.
+# Installs what the tests need, then runs them. Arguments go to pytest: -m '' adds the slow tests.
 set -euo pipefail
 cd -- "$(dirname -- "$0")/.."
 # shellcheck source=path.sh
 . ./path.sh
-if ! "$PYSPK_PYTHON" -c 'import hypothesis, onnxscript, pyannote.metrics, pytest, tensorboard, xdist' 2>/dev/null; then
-  "$PYSPK_PYTHON" -m pip install --quiet -c constraints.txt -e '.[test]'
+if ! "$PYSPK_PYTHON" -c 'import hypothesis, pyannote.metrics, pytest, tensorboard, xdist' 2>/dev/null; then
+  pyspk_pip_install "$PYSPK_PYTHON" '.[test]'
 fi
-exec "$PYSPK_PYTHON" -m pytest -n auto --maxprocesses 4 --dist worksteal "$@"
+exec "$PYSPK_PYTHON" -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not slow' "$@"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyspk.api.checks import PathLike
+from pyspk.api.checks import PathLike, integer
 from pyspk.training import progress
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -17,16 +18,20 @@ if TYPE_CHECKING:
     from pyspk.diarization.model import DiarizingModel
 
 
-def load(model: PathLike, device: str = "auto") -> DiarizingModel:
+def load(model: PathLike, device: str = "auto", *, channel: int | None = None) -> DiarizingModel:
     """Open a model, to embed, verify, enrol, identify and diarize with.
 
     Args:
-        model: A model directory, such as `exp/final`.
+        model: A model directory, such as `exp/final`, or anything that `pyspk import-model` takes: a publisher's
+            folder, a weights file or "hf://OWNER/NAME". That is imported once, into ~/.cache/pyspk.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        channel: The one to hear in audio that has several; the first is 0. By default it is the model's own.
     """
+    from pyspk.convert.sources import resolve_model
     from pyspk.diarization.model import DiarizingModel
 
-    return DiarizingModel(Path(model), device)
+    channel = None if channel is None else integer(channel, "channel", 0)
+    return DiarizingModel(resolve_model(os.fspath(model)), device, channel)
 
 
 def read_progress(model: PathLike) -> dict[str, Array]:

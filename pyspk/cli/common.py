@@ -26,6 +26,11 @@ def stacked(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def kaldi_option(name: str, is_flag: bool = False) -> Decorator:
+    """An option that Kaldi's script of the same name takes, and that pyspk has no need of."""
+    return click.option(name, is_flag=is_flag, expose_value=False, help="Kaldi's option; it has no effect here.")
+
+
 path_root_option = click.option(
     "--path-root", type=DIRECTORY, default=".", help="Where the relative paths in .scp files start."
 )
@@ -42,9 +47,9 @@ config_options = stacked(click.option("--config", help="A YAML config.  [default
 launcher_option = click.option("--cmd", help="A Kaldi launcher for the jobs, such as 'queue.pl --mem 4G'.")
 job_options = stacked(click.option("--nj", type=COUNT, default=1, help="Number of parallel jobs."), launcher_option)
 feature_conf_options = stacked(
-    click.option("--mfcc-config", type=FILE),
-    click.option("--fbank-config", type=FILE),
-    click.option("--vad-config", type=FILE),
+    click.option("--mfcc-config", type=FILE, help="The Kaldi .conf file of the MFCCs that the model takes."),
+    click.option("--fbank-config", type=FILE, help="Or that of its fbanks."),
+    click.option("--vad-config", type=FILE, help="That of its energy VAD."),
 )
 
 

@@ -30,10 +30,13 @@ if TYPE_CHECKING:
 group = click.Group()
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 _SECONDS = click.FloatRange(0.1, 3600)
-_cost_options = stacked(
-    click.option("--p-target", type=PROBABILITY, multiple=True, help="A target prior for the DCF.  [default: 0.01]"),
+_cost_factor_options = stacked(
     click.option("--c-miss", type=_POSITIVE, default=1.0, help="The cost of a miss."),
     click.option("--c-fa", type=_POSITIVE, default=1.0, help="The cost of a false accept."),
+)
+_cost_options = stacked(
+    click.option("--p-target", type=PROBABILITY, multiple=True, help="A target prior for the DCF.  [default: 0.01]"),
+    _cost_factor_options,
 )
 _condition_options = stacked(
     click.option(
@@ -80,6 +83,21 @@ def _read_evaluation(trials: str, options: dict[str, Any], **measures: Any) -> "
 
 def _show(figures: dict[str, Any], as_json: bool, format_text: Callable[[dict[str, Any]], str]) -> None:
     click.echo(json.dumps(figures) if as_json else format_text(figures))
+
+
+@group.command("min-dcf", hidden=True)
+@click.option("--p-target", type=PROBABILITY, default=0.01, help="The prior probability of a target trial.")
+@_cost_factor_options
+@click.argument("scores")
+@click.argument("trials")
+def min_dcf(scores: str, trials: str, **cost: float) -> None:
+    """Print the minimum detection cost alone, as Kaldi's sid/compute_min_dcf.py does."""
+    from pyspk.scoring.metrics import Cost, ErrorCurve
+    from pyspk.scoring.trials import read_scores, read_trials
+
+    listed = read_trials(list_source(trials))
+    curve = ErrorCurve.of(read_scores(list_source(scores), listed), listed.labels(trials))
+    click.echo(f"{curve.min_dcf(Cost(**cost)):.4f}")
 
 
 @group.command("test-model")

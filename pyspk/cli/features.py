@@ -29,9 +29,12 @@ def _feature_options(kind: str) -> Decorator:
     return stacked(
         click.option(f"--{kind}-config", "conf", type=FILE, help=f"[default: conf/{kind}.conf]"),
         click.option("--vad-config", type=FILE, help="Also write vad.scp, from each frame's energy."),
-        click.option("--compress", type=bool, default=True),
-        click.option("--write-utt2num-frames", type=bool, default=True),
-        click.option("--channel", type=click.IntRange(min=0), default=0, help="Of audio with several."),
+        click.option("--compress", type=bool, default=True, help="Store a byte a value, as Kaldi does."),
+        click.option("--write-utt2num-frames", type=bool, default=True, help="Also write each utterance's frames."),
+        click.option("--write-utt2dur", type=bool, default=True, help="Also write each utterance's seconds."),
+        click.option(
+            "--channel", type=click.IntRange(min=0), default=0, help="The channel to take from audio with several."
+        ),
         job_options,
         path_root_option,
         _folders,
@@ -46,6 +49,7 @@ def _add_feature_command(kind: str) -> None:
         vad_config: Path | None,
         compress: bool,
         write_utt2num_frames: bool,
+        write_utt2dur: bool,
         channel: int,
         nj: int,
         cmd: str | None,
@@ -65,7 +69,9 @@ def _add_feature_command(kind: str) -> None:
         frontend = Frontend(options, read_vad_conf(vad_config) if vad_config else None, 0, channel)
         audio = open_tables(data, (*AUDIO_TABLES, "utt2spk"), path_root)
         jobs = JobOptions(nj, cmd, log_dir or data / "log")
-        make_raw_features(audio, frontend, ark_dir or data / "data", jobs, compress, write_utt2num_frames)
+        wanted = {"utt2num_frames": write_utt2num_frames, "utt2dur": write_utt2dur}
+        unwanted = [name for name in wanted if not wanted[name]]
+        make_raw_features(audio, frontend, ark_dir or data / "data", jobs, compress, unwanted)
 
 
 _add_feature_command("mfcc")
@@ -116,7 +122,7 @@ def augment(
 
 
 @group.command("copy-table")
-@click.option("--compress", type=bool, default=False)
+@click.option("--compress", type=bool, default=False, help="Store matrices with a byte a value.")
 @click.argument("rspecifier")
 @click.argument("wspecifier")
 def copy_table(compress: bool, rspecifier: str, wspecifier: str) -> None:

@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-from pyspk.cli.common import DIRECTORY, PATH, device_option, label_column_option, list_source, path_root_option, stacked
+from pyspk.cli.common import (
+    DIRECTORY,
+    FILE,
+    PATH,
+    device_option,
+    label_column_option,
+    list_source,
+    path_root_option,
+    stacked,
+)
 from pyspk.jobs.outputs import check_outputs
 
 group = click.Group()
@@ -31,9 +40,15 @@ def train_backend(lda_dim: int, shrinkage: float, binary: bool, xvectors: str, u
 
 
 @group.command("adapt-backend")
-@click.option("--within-covar-scale", "within_scale", type=_SHARE, default=0.3)
-@click.option("--between-covar-scale", "between_scale", type=_SHARE, default=0.7)
-@click.option("--mean-diff-scale", type=_SHARE, default=1.0)
+@click.option(
+    "--within-covar-scale",
+    "within_scale",
+    type=_SHARE,
+    default=0.3,
+    help="Share of the new variance that is within speakers.",
+)
+@click.option("--between-covar-scale", "between_scale", type=_SHARE, default=0.7, help="Share that is between them.")
+@click.option("--mean-diff-scale", type=_SHARE, default=1.0, help="Weight of the shift of the mean in that variance.")
 @_binary_option
 @click.argument("backend_dir", type=DIRECTORY)
 @click.argument("xvectors")
@@ -47,11 +62,28 @@ def adapt_backend(binary: bool, backend_dir: Path, xvectors: str, out: Path, **s
     steps.adapt_backend(Backend.read(backend_dir), xvectors, **scales).write(out, text=not binary)
 
 
+@group.command("compute-mean")
+@click.argument("xvectors")
+@click.argument("out", type=PATH)
+def compute_mean(xvectors: str, out: Path) -> None:
+    """Write the mean of XVECTORS to the file OUT, for score --mean."""
+    from pyspk.steps import score as steps
+
+    steps.write_mean(xvectors, out)
+
+
 @group.command()
 @click.option("--model", type=DIRECTORY, help="Score as this model does, with its back end and normalisation.")
-@click.option("--backend", type=click.Choice(["cosine", "lda", "plda", "relation", "multicrop"]))
+@click.option(
+    "--backend",
+    type=click.Choice(["cosine", "lda", "plda", "relation", "multicrop"]),
+    help="[default: the model's, or cosine]",
+)
 @click.option("--backend-dir", type=DIRECTORY, help="Where mean.vec, transform.mat and plda are.")
-@click.option("--norm", type=click.Choice(["none", "snorm", "asnorm"]))
+@click.option("--mean", type=FILE, help="Subtract this mean, such as an in-domain one, in place of mean.vec.")
+@click.option(
+    "--norm", type=click.Choice(["none", "snorm", "asnorm"]), help="Score normalisation.  [default: the model's]"
+)
 @click.option("--cohort", help="Embeddings for --norm.  [default: the model's]")
 @click.option("--top", type=click.IntRange(min=2), help="How many cohort scores asnorm uses.")
 @_num_utts_option
@@ -68,13 +100,13 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     from pyspk.scoring.vectors import Vectors
     from pyspk.steps import score as steps
 
-    tables = [enroll, test, options["cohort"], options["num_utts"]]
+    tables = [enroll, test, options["cohort"], options["num_utts"], options["mean"]]
     check_outputs([Path(scores)], steps.scoring_inputs(trials, tables, [options["model"], options["backend_dir"]]))
     choice = steps.choose_system(*(options[name] for name in ("model", "backend_dir", "backend", "norm", "top")))
     if options["cohort"] and not choice.norm:
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")
     cohort = Vectors.read(options["cohort"]).values if options["cohort"] else None
-    system = build_system(choice, options["model"], options["backend_dir"], cohort)
+    system = build_system(choice, options["model"], options["backend_dir"], cohort, steps.read_mean(options["mean"]))
     listed = read_trials(list_source(trials), options["label_column"])
     sides = steps.read_sides(enroll, test, options["model"])
     values = system.score_trials(listed, *sides, steps.read_num_utts(options["num_utts"]))

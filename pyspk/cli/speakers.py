@@ -16,6 +16,7 @@ from pyspk.cli.common import (
     device_option,
     job_options,
     json_option,
+    kaldi_option,
     ngpu_option,
     path_root_option,
 )
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 group = click.Group()
 _model_argument = click.argument("model", type=DIRECTORY)
 _channel_option = click.option(
-    "--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: the model's]"
+    "--channel", type=click.IntRange(min=0), help="The channel to take from audio with several.  [default: the model's]"
 )
 
 
@@ -46,12 +47,23 @@ def _load(model: Path, device: str, channel: int | None) -> "SpeakerModel":
 @click.option("--trust-feats", is_flag=True, help="Use a feats.scp of unknown settings although there is audio.")
 @_channel_option
 @click.option("--layer", type=int, help="The dense layer to take, from 0; -1 is pooling.  [default: the model's]")
+@click.option(
+    "--chunk-size", type=int, help="Average the embeddings of chunks of this many frames.  [default: the model's]"
+)
 @click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, and average them.")
-@click.option("--crop-frames", type=COUNT, default=200)
+@click.option("--crop-frames", type=COUNT, default=200, help="The length of a crop.")
 @click.option("--keep-crops", is_flag=True, help="Write the crops' embeddings as a matrix.")
 @click.option("--npz", is_flag=True, help="Also write xvector.npz, with the arrays ids and embeddings.")
-@click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32")
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "bf16", "fp16", "int8"]),
+    default="fp32",
+    help="int8 is for a CPU, bf16 and fp16 for a GPU.",
+)
 @device_option
+@click.option("--use-gpu", type=bool, help="Kaldi's way to say --device cuda or --device cpu.")
+@kaldi_option("--cache-capacity")
+@kaldi_option("--stage")
 @_model_argument
 @click.argument("data", type=DIRECTORY)
 @click.argument("out")
@@ -60,13 +72,20 @@ def extract(
 ) -> None:
     """Embed a data directory or a folder of audio.
 
-    OUT is a directory, for xvector.ark/scp, spk_xvector.ark/scp and num_utts.ark, or a wspecifier.
+    MODEL may be the directory of a Kaldi network. OUT is a directory, for xvector.ark/scp, spk_xvector.ark/scp and
+    num_utts.ark, or a wspecifier.
     """
     from pyspk.data.opening import open_data
     from pyspk.jobs.launchers import JobOptions
     from pyspk.kaldi.specifiers import is_wspecifier
     from pyspk.steps.extract import ExtractOptions, extract, extract_to_table
 
+    if (use_gpu := options.pop("use_gpu")) is not None:
+        if options["device"] != "auto":
+            raise click.UsageError("Give --use-gpu or --device, not both.")
+        options["device"] = "cuda" if use_gpu else "cpu"
+    if options["chunk_size"] is not None and options["chunk_size"] <= 0:  # Kaldi's way to ask for the model's.
+        options["chunk_size"] = None
     source, settings = open_data(data, path_root, need_speakers=False), ExtractOptions(**options)
     if is_wspecifier(out):
         extract_to_table(model, source, out, settings, ngpu or 1)

@@ -22,6 +22,7 @@ UTTERANCE_TABLES: dict[str, tuple[int, ...]] = {
     "utt2num_frames": (2,),
     "utt2dur": (2,),
     "utt2lang": (2,),
+    "utt2gender": (2,),
     "text": (),
 }
 RECORDING_TABLES: dict[str, tuple[int, ...]] = {"wav.scp": (), "reco2dur": (2,), "reco2file_and_channel": (3,)}
@@ -73,9 +74,14 @@ def read_spk2utt(path: Path) -> Table:
     return utt2spk
 
 
-def _read_transcripts(path: Path) -> Table:
-    """`text` is the one table whose values may be empty."""
-    return {key: " ".join(words) for _, line in numbered_lines(path) for key, *words in [line.split()]}
+def read_free_table(path: Path) -> Table:
+    """A table whose values may be empty, such as `text`."""
+    table: Table = {}
+    for number, line in numbered_lines(path):
+        key, *words = line.split()
+        if table.setdefault(key, " ".join(words)) != " ".join(words):
+            raise UserError(f"{path}:{number}: duplicate key '{key}'. Remove one of its lines, or rename it.")
+    return table
 
 
 @dataclass
@@ -91,7 +97,7 @@ class DataDir:
         if not path.is_dir():
             raise UserError(f"{path} is not a directory.")
         tables = {
-            name: _read_transcripts(file) if name == "text" else read_table(file, TABLES[name], drop_repeats)
+            name: read_free_table(file) if name == "text" else read_table(file, TABLES[name], drop_repeats)
             for name in names
             if (file := path / name).is_file()
         }

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import shutil
 import tarfile
 import urllib.error
 import urllib.request
@@ -54,13 +55,25 @@ def download(url: str, target: Path, md5: str) -> None:
     partial.replace(target)
 
 
+def _extract(tar: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> None:
+    """tarfile's own filter for this is missing from Debian 12's Python."""
+    name = Path(entry.name)
+    if name.is_absolute() or ".." in name.parts or not (entry.isfile() or entry.isdir()):
+        raise tarfile.TarError(f"{entry.name!r} is a link or a device, or would lie outside the archive's folder")
+    (folder / (name if entry.isdir() else name.parent)).mkdir(parents=True, exist_ok=True)
+    if content := tar.extractfile(entry):
+        with (folder / name).open("wb") as file:
+            shutil.copyfileobj(content, file)
+
+
 def unpack(archive: Path, member: str, target: Path) -> None:
     """Make the archive's folder `member` appear, whole, as `target`."""
     scratch = archive.with_name(f".{archive.name}.unpacking")
     remove(scratch)
     try:
         with tarfile.open(archive) as tar:
-            tar.extractall(scratch, filter="data")  # Refuses paths and links that lead outside.
+            for entry in tar:
+                _extract(tar, entry, scratch)
         if not (scratch / member).is_dir():
             raise UserError(f"{archive} has no folder {member}.")
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,13 @@
 """Fixing, combining, copying, subsetting and splitting data directories."""
 
 import logging
-from collections.abc import Sequence
+import shutil
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pyspk.data.datadir import RECORDING_TABLES, SPEAKER_TABLES, TABLES, UTTERANCE_TABLES, DataDir
+from pyspk.data.datadir import RECORDING_TABLES, SPEAKER_TABLES, TABLES, UTTERANCE_TABLES, DataDir, read_free_table
 from pyspk.data.validation import check_agreement, speaker_order_problem
 from pyspk.jobs.outputs import Outputs
 from pyspk.kaldi.text_tables import Table
@@ -16,10 +17,18 @@ from pyspk.util.text import numbered_lines
 log = logging.getLogger(__name__)
 
 
-def read_checked(path: Path) -> DataDir:
+def _extra_tables(path: Path, names: Iterable[str]) -> dict[str, Table]:
+    """Those of `names` that the directory has, and that are not among Kaldi's usual tables."""
+    for name in names:
+        if Path(name).name != name:
+            raise UserError(f"'{name}' must name a file in the data directory, without a folder.")
+    return {name: read_free_table(path / name) for name in set(names) - {*TABLES, "spk2utt"} if (path / name).is_file()}
+
+
+def read_checked(path: Path, extra_files: Collection[str] = ()) -> DataDir:
     data = DataDir.read(path)
     check_agreement(data)
-    return data
+    return DataDir(data.tables | _extra_tables(path, extra_files), path)
 
 
 def _complete_utterances(data: DataDir) -> set[str]:
@@ -37,12 +46,25 @@ def _complete_utterances(data: DataDir) -> set[str]:
     return kept
 
 
-def fix_data_dir(path: Path) -> None:
-    """Keep the utterances that every table has, and write the tables as Kaldi wants them. Originals go to .backup."""
-    with Outputs(path, "fix-data-dir", keep_earlier=True, aside="backup").writing() as folder:
+def fix_data_dir(path: Path, utterance_files: Collection[str] = (), speaker_files: Collection[str] = ()) -> None:
+    """Keep the utterances that every table has, and write the tables as Kaldi wants them. Originals go to .backup.
+
+    The two lists name further files to sort and filter, whose first columns are utterances and speakers.
+    """
+    outputs = Outputs(path, "fix-data-dir", keep_earlier=True, aside="backup")
+    with outputs.writing() as folder:
         data = DataDir.read(path, drop_repeats=True)
         fixed = data.subset(_complete_utterances(data))
+        for names, kept in (
+            (utterance_files, fixed["utt2spk"].keys()),
+            (speaker_files, set(fixed["utt2spk"].values())),
+        ):
+            for name, table in _extra_tables(path, names).items():
+                fixed.tables[name] = {key: value for key, value in table.items() if key in kept}
         fixed.write(folder)
+        for name in outputs.record()["files"]:  # Files that only an earlier call was asked to fix stay as they are.
+            if (path / name).is_file() and not (folder / name).exists():
+                shutil.copyfile(path / name, folder / name)
     log.info("Kept %d of %d utterances", len(fixed["utt2spk"]), len(data["utt2spk"]))
     if problem := speaker_order_problem(fixed):
         log.warning(problem)
@@ -53,10 +75,8 @@ def combine(parts: Sequence[DataDir]) -> DataDir:
     fillers = {"segments": lambda part, key: f"{key} 0 -1", "utt2uniq": DataDir.original}
     fillers["utt2session"] = lambda part, key: part.session(key) or part["utt2spk"][key]
     tables: dict[str, Table] = {}
-    for name in TABLES:
+    for name in dict.fromkeys(name for part in parts for name in part.tables):
         lacking = [part for part in parts if name not in part]
-        if len(lacking) == len(parts):
-            continue
         if lacking and name not in fillers:
             log.warning("Left out %s, which %s lacks", name, lacking[0].path)
             continue
@@ -95,7 +115,7 @@ def renamed(
 
 
 def listed_ids(path: Path) -> set[str]:
-    return {line.split()[0] for _, line in numbered_lines(path)}
+    return {line.split(None, 1)[0] for _, line in numbered_lines(path)}
 
 
 def _evenly(items: Sequence[str], count: int) -> list[str]:

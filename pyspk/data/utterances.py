@@ -59,14 +59,11 @@ def utterance_audio(data: DataDir, loader: AudioLoader) -> Iterator[tuple[str, B
             yield recording, partial(loader.stream, entry)
 
 
-def durations(data: DataDir) -> dict[str, float]:
-    """Seconds of each utterance; audio is decoded only where segments does not say."""
-    seconds = {}
-    for utterance in data.utterances():
-        segment = data.segment(utterance)
-        end = segment.end
-        if end is None:
-            with open_audio(data["wav.scp"][segment.recording]) as recording:
-                end = sum(map(len, recording.blocks)) / recording.rate
-        seconds[utterance] = round(end - segment.start, 7)
-    return seconds
+def duration(data: DataDir, utterance: str) -> float:
+    """In seconds. Audio is decoded only where segments does not say."""
+    segment = data.segment(utterance)
+    end = segment.end
+    if end is None:
+        with open_audio(data["wav.scp"][segment.recording]) as recording:
+            end = sum(map(len, recording.blocks)) / recording.rate
+    return round(end - segment.start, 7)

@@ -11,7 +11,7 @@ from pyspk.util.errors import UserError, first_few
 
 _FIX = "utils/fix_data_dir.sh"
 # Steps leave out what they cannot process, so these tables may lack utterances without being wrong.
-_MAY_BE_PARTIAL = ("feats.scp", "vad.scp", "utt2num_frames", "utt2uniq", "utt2session")
+_MAY_BE_PARTIAL = ("feats.scp", "vad.scp", "utt2num_frames", "utt2dur", "reco2dur", "utt2uniq", "utt2session")
 
 
 def expected_keys(data: DataDir, name: str) -> tuple[Collection[str], str]:
@@ -92,7 +92,9 @@ def _check_values(data: DataDir) -> None:
                 raise UserError(f"{data.path / name}: '{key}' has '{value}', which must be {wanted}.")
 
 
-def validate_data_dir(path: Path, required: Collection[str] = (), path_root: Path = Path()) -> DataDir:
+def validate_data_dir(
+    path: Path, required: Collection[str] = (), path_root: Path = Path(), speaker_order: bool = True
+) -> DataDir:
     """Refuse a directory that Kaldi would not take as it stands."""
     data = DataDir.read(path)
     for name in ("utt2spk", "spk2utt", *required):
@@ -108,8 +110,9 @@ def validate_data_dir(path: Path, required: Collection[str] = (), path_root: Pat
     for name in TABLES.keys() & data.tables.keys():
         _check_kaldi_layout(path / name, data[name])
     _check_kaldi_layout(path / "spk2utt", read_table(path / "spk2utt"))
-    if problem := speaker_order_problem(data):
+    if speaker_order and (problem := speaker_order_problem(data)):
         raise UserError(problem)
-    if list(read_spk2utt(path / "spk2utt").items()) != list(data["utt2spk"].items()):
+    implied = read_spk2utt(path / "spk2utt")
+    if implied != data["utt2spk"] or (speaker_order and list(implied) != list(data["utt2spk"])):
         raise UserError(f"{path}: spk2utt and utt2spk disagree. Run {_FIX}.")
     return data

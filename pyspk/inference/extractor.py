@@ -1,7 +1,7 @@
 """A model's network, ready to embed prepared features."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -61,8 +61,16 @@ def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: 
 class Extractor:
     """It runs on ONNX Runtime on a CPU, and otherwise on torch. Once made, it never reads the directory again."""
 
-    def __init__(self, model: Path, device: str = "auto", precision: str = "fp32", layer: int | None = None) -> None:
-        self.card = card = ModelCard.read(model)
+    def __init__(
+        self,
+        model: Path,
+        device: str = "auto",
+        precision: str = "fp32",
+        layer: int | None = None,
+        max_chunk: int | None = None,
+    ) -> None:
+        card = ModelCard.read(model)
+        self.card = card = replace(card, max_chunk=max_chunk or card.max_chunk)
         if layer is not None and card.network.relation and layer != card.network.embedding_layer:
             raise UserError("a relation network's embedding is its last layer; its module could score no other.")
         if layer is not None and not POOLING_LAYER <= layer < len(card.network.dense):

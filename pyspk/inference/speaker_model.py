@@ -70,8 +70,6 @@ class SpeakerModel:
             self._choice = read_whole(directory)
             self._system = assemble_system(self._choice, directory)
             self._identity = model_identity(directory)
-        if channel is not None and channel < 0:
-            raise UserError(f"channels count from 0, so there is no channel {channel}.")
         self._channel_is_chosen = channel is not None
         frontend = self._extractor.card.frontend
         self._frontend = frontend if channel is None else dataclasses.replace(frontend, channel=channel)

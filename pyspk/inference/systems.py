@@ -1,5 +1,6 @@
 """Building the scoring system that a model directory, or a set of options, describes."""
 
+import dataclasses
 from pathlib import Path
 
 from pyspk.kaldi.tables import read_array
@@ -25,13 +26,21 @@ def _relation_scorer(model: Path | None) -> Scorer:
 
 
 def assemble_system(
-    choice: SystemChoice, model: Path | None = None, backend_dir: Path | None = None, cohort: Array | None = None
+    choice: SystemChoice,
+    model: Path | None = None,
+    backend_dir: Path | None = None,
+    cohort: Array | None = None,
+    mean: Array | None = None,
 ) -> System:
-    """The back end and the cohort come from `backend_dir`, else from `model`."""
+    """The back end and the cohort come from `backend_dir`, else from `model`. `mean` replaces the back end's."""
     directory = backend_dir or model
     backend = Backend.read(directory) if directory else Backend()
     if backend_dir and backend.mean is None and backend.transform is None and backend.plda is None:
         raise UserError(f"{backend_dir} has no mean.vec, transform.mat or plda. Make them with pyspk train-backend.")
+    if mean is not None:
+        if choice.backend == "relation":
+            raise UserError("relation scoring subtracts no mean. Drop --mean, or choose another --backend.")
+        backend = dataclasses.replace(backend, mean=mean)
     if choice.backend == "relation":
         scorer = _relation_scorer(model)
     elif choice.backend == "plda":
@@ -53,11 +62,15 @@ def assemble_system(
 
 
 def build_system(
-    choice: SystemChoice, model: Path | None = None, backend_dir: Path | None = None, cohort: Array | None = None
+    choice: SystemChoice,
+    model: Path | None = None,
+    backend_dir: Path | None = None,
+    cohort: Array | None = None,
+    mean: Array | None = None,
 ) -> System:
     """As `assemble_system`, but a model whose own back end is used must be whole."""
     if model is not None and backend_dir is None:
         from pyspk.model.parts import read_whole
 
         read_whole(model)
-    return assemble_system(choice, model, backend_dir, cohort)
+    return assemble_system(choice, model, backend_dir, cohort, mean)

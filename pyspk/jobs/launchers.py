@@ -35,7 +35,9 @@ class JobOptions:
             words = shlex.split(self.launcher or "")
         except ValueError as error:
             raise UserError(f"--cmd {self.launcher}: {error}.") from None
-        if not words or shutil.which(words[0]):
+        if not words or words[0].startswith("-"):  # "$train_cmd --mem 4G", with an empty train_cmd.
+            return []
+        if shutil.which(words[0]):
             return words
         if Path(words[0]).name == "run.pl":
             return []

@@ -67,6 +67,10 @@ def parse_wspecifier(specifier: str | Path) -> WriteSpecifier:
     archive, _, script = names.partition(",")
     if "ark" not in options[: options.index("scp")] or not script or archive == "-" or archive.startswith("|"):
         raise UserError(f"'{specifier}': to write a script file, use 'ark,scp:FILE.ark,FILE.scp'.")
+    if archive.endswith(".gz"):
+        raise UserError(
+            f"'{specifier}': a script file cannot point into a gzip file. Drop the .gz, or the script file."
+        )
     return WriteSpecifier(archive, script, "t" in options)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pyspk.config.files import shipped_root
 from pyspk.util.errors import UserError
 
-_RECIPE_ENTRIES = ("run.sh", "path.sh", "cmd.sh", "conf", "steps", "utils", "local", "egs")
+_RECIPE_ENTRIES = ("run.sh", "path.sh", "cmd.sh", "conf", "steps", "sid", "utils", "local", "egs")
 _OUTPUT_FOLDERS = ("corpus", "data", "exp", "mfcc")
 
 

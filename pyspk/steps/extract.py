@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from pyspk.convert.kaldi_layouts import NETWORK_FILE
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import check_programs, files_behind
 from pyspk.data.skipped import Skipped
@@ -23,7 +25,7 @@ from pyspk.jobs.ranks import rank_and_size, restart_under_torchrun
 from pyspk.jobs.records import Step
 from pyspk.kaldi.tables import ark_and_scp, files_written, open_table, read_array, write_arrays
 from pyspk.kaldi.text_tables import Table, write_table
-from pyspk.model.card import ModelCard, layer_identity, model_files, model_identity
+from pyspk.model.card import CARD_FILE, ModelCard, layer_identity, model_files, model_identity
 from pyspk.steps.parallel import Job, Jobs
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -41,6 +43,7 @@ class ExtractOptions:
     trust_feats: bool = False
     channel: int | None = None
     layer: int | None = None
+    chunk_size: int | None = None
     crops: int | None = None
     crop_frames: int = 200
     keep_crops: bool = False
@@ -63,7 +66,7 @@ def _embeddings(
     """`frames` is filled with each utterance's frames of speech."""
     from pyspk.inference.extractor import Crops, Extractor
 
-    extractor = Extractor(model, options.device, options.precision, options.layer)
+    extractor = Extractor(model, options.device, options.precision, options.layer, options.chunk_size)
 
     def inputs() -> Iterator[tuple[str, Array]]:
         card = extractor.card
@@ -86,10 +89,22 @@ def extract_task(job: Job) -> None:
     write_table(job.file(".len"), frames)
 
 
+def _imported_if_kaldis(model: Path, folder: Path) -> Path:
+    """Kaldi's recipes name the directory of their network, which is then imported into `folder`."""
+    if (model / CARD_FILE).is_file() or not (model / NETWORK_FILE).is_file():
+        return model
+    from pyspk.convert.kaldi_import import import_kaldi
+
+    import_kaldi(model, folder, features=None, vad=None, cmn_window=None)
+    return folder
+
+
 def _source(model: Path, data: DataDir, options: ExtractOptions) -> DataDir:
     if options.keep_crops and not options.crops:
         raise UserError("--keep-crops needs --crops N.")
     card = ModelCard.read(model)
+    if options.chunk_size is not None and options.chunk_size < card.min_chunk:
+        raise UserError(f"--chunk-size must be at least {card.min_chunk}, the fewest frames that this model takes.")
     are_prepared = not options.cmn and not options.vad
     frontend = options.frontend(card.frontend)
     data = choose_source(data, frontend, card.feature_dim, "--no-cmn --no-vad", options.trust_feats or are_prepared)
@@ -118,8 +133,9 @@ def extract(
 ) -> None:
     check_outputs([target], [data.path])
     check_directory(target)
-    data, card = _source(model, data, options), ModelCard.read(model)
     step = Step(target, "extract", outdates=_TABLES)
+    model = _imported_if_kaldis(model, step.private("model"))
+    data, card = _source(model, data, options), ModelCard.read(model)
     parameters = {"model": str(model.absolute()), "options": dataclasses.asdict(options)}
     parameters |= {"identity": model_identity(model), "chunks": f"{card.min_chunk} to {card.max_chunk}"}
     job_options = dataclasses.replace(job_options, log_dir=target / "log")
@@ -151,9 +167,10 @@ def extract_to_table(model: Path, data: DataDir, wspecifier: str, options: Extra
     """For Kaldi pipelines: one process, and no other files."""
     if gpus > 1 or rank_and_size()[1] > 1:
         raise UserError("several ranks cannot share a wspecifier. Give a directory as the output.")
-    check_outputs(files_written(wspecifier), [*model_files(model), *files_behind(data)])
-    skipped, data = Skipped(), _source(model, data, options)
-    with open_table(wspecifier) as writer:
+    check_outputs(files_written(wspecifier), [*model_files(model), model / NETWORK_FILE, *files_behind(data)])
+    with tempfile.TemporaryDirectory() as scratch, open_table(wspecifier) as writer:
+        model = _imported_if_kaldis(model, Path(scratch, "model"))
+        skipped, data = Skipped(), _source(model, data, options)
         for key, embedding in _embeddings(model, options, data, skipped, {}):
             writer.write(key, embedding)
         skipped.report(None, len(data.utterances()))

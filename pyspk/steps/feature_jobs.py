@@ -1,6 +1,7 @@
 """The parallel tasks that compute features, VAD decisions and augmented audio."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -47,8 +48,11 @@ def _copies(job: Job, loader: AudioLoader) -> Iterator[tuple[str, bool, Array]]:
             yield copy.utterance(utterance), copy.number == 0, samples
 
 
-def _computed(job: Job, frontend: Frontend) -> Iterator[tuple[str, Array, Array | None]]:
-    """Yield (id, features, which frames are speech). A corrupted copy shares its clean one's VAD, as in Kaldi."""
+def _computed(job: Job, frontend: Frontend, samples: Counter[str]) -> Iterator[tuple[str, Array, Array | None]]:
+    """Yield (id, features, which frames are speech). A corrupted copy shares its clean one's VAD, as in Kaldi.
+
+    `samples` is filled with the length of each utterance that is read as it stands.
+    """
     loader = AudioLoader(frontend.audio_options().rate, frontend.channel, job.skipped.notes)
     if "augment" in job.parameters:
         without_vad = dataclasses.replace(frontend, vad=None)
@@ -59,9 +63,15 @@ def _computed(job: Job, frontend: Frontend) -> Iterator[tuple[str, Array, Array 
                 features, _ = without_vad.analyse([wave])
             yield key, features, voiced
         return
+
+    def counted(key: str, blocks: Iterator[Array]) -> Iterator[Array]:
+        for block in blocks:
+            samples[key] += len(block)
+            yield block
+
     for key, blocks in utterance_audio(job.data, loader):
         try:
-            yield key, *frontend.analyse(blocks())
+            yield key, *frontend.analyse(counted(key, blocks()))
         except AudioError as error:
             job.skipped.lose(key, str(error))
 
@@ -69,10 +79,12 @@ def _computed(job: Job, frontend: Frontend) -> Iterator[tuple[str, Array, Array 
 def features_task(job: Job) -> None:
     settings = job.parameters["frontend"]
     frontend, lengths = Frontend.from_json(settings), {}
+    samples: Counter[str] = Counter()
     with ExitStack() as stack:
         feats = stack.enter_context(open_table(job.table(), job.parameters["compress"]))
         vads = stack.enter_context(open_table(job.table(".vad"))) if frontend.vad else None
-        for key, features, voiced in tqdm(_computed(job, frontend), "features", unit=" utt", disable=None, leave=False):
+        computed = _computed(job, frontend, samples)
+        for key, features, voiced in tqdm(computed, "features", unit=" utt", disable=None, leave=False):
             if not len(features):
                 job.skipped.pass_over(key, "shorter than one frame")
                 continue
@@ -81,6 +93,9 @@ def features_task(job: Job) -> None:
             if vads and voiced is not None:
                 vads.write(key, voiced.astype(np.float32))
     write_table(job.file(".len"), lengths)
+    if job.parameters.get("durations"):
+        rate = frontend.audio_options().rate
+        write_table(job.file(".dur"), {key: round(samples[key] / rate, 7) for key in lengths})
     stored.note_settings(job.file(".ark"), settings["features"])
     if frontend.vad:
         stored.note_settings(job.file(".vad.ark"), settings["vad"])

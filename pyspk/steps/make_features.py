@@ -87,16 +87,17 @@ def _kaldi_step(data_dir: Path, name: str, inputs: dict[str, Any]) -> Step:
 
 
 def make_raw_features(
-    data: DataDir, frontend: Frontend, archive_dir: Path, options: JobOptions, compress: bool, count_frames: bool
+    data: DataDir, frontend: Frontend, archive_dir: Path, options: JobOptions, compress: bool, unwanted: list[str]
 ) -> None:
-    """make_mfcc.sh and make_fbank.sh."""
+    """make_mfcc.sh and make_fbank.sh. `unwanted` names the tables not to write."""
     prefix = archive_prefix(archive_dir, f"raw_{frontend.audio_options().kind}", data.path)
-    jobs = FeatureJobs(data, frontend, prefix, data.path, options, compress=compress)
+    jobs = FeatureJobs(data, frontend, prefix, data.path, options, compress=compress, durations=True)
 
     def merge() -> Tables:
-        return {name: table for name, table in jobs.tables().items() if count_frames or name != "utt2num_frames"}
+        tables = jobs.tables() | {"utt2dur": jobs.merged_table(".dur")}
+        return {name: table for name, table in tables.items() if name not in unwanted}
 
-    inputs = jobs.inputs | {"archive folder": archive_dir.resolve(), "tables": count_frames}
+    inputs = jobs.inputs | {"archive folder": archive_dir.resolve(), "tables": unwanted}
     add_tables(_kaldi_step(data.path, "raw-features", inputs), jobs, merge)
 
 

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from pyspk.jobs.outputs import check_outputs
 from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.kaldi.streams import as_file
-from pyspk.kaldi.tables import files_read
+from pyspk.kaldi.tables import files_read, read_array, write_array
 from pyspk.kaldi.text_tables import Table, read_counts, read_table
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.choice import SystemChoice
@@ -88,6 +91,23 @@ def adapt_backend(backend: Backend, xvectors: str, **scales: float) -> Backend:
     vectors = Vectors.read(xvectors).values
     recentred = dataclasses.replace(backend, mean=vectors.mean(axis=0, dtype=float).astype(vectors.dtype))
     return dataclasses.replace(recentred, plda=adapt_plda(backend.plda, recentred.project(vectors), **scales))
+
+
+def write_mean(xvectors: str, target: Path) -> None:
+    """Kaldi's ivector-mean. The crops of a multi-crop embedding are averaged first."""
+    check_outputs([target], files_read(xvectors))
+    total, count = np.zeros(1), 0
+    for _, vector in checked_vectors(xvectors):
+        total, count = total + np.atleast_2d(vector).mean(axis=0, dtype=np.float64), count + 1
+    write_array(target, (total / count).astype(np.float32), text=True)
+
+
+def read_mean(path: Path | None) -> Array | None:
+    if path is None:
+        return None
+    if path.suffix in (".scp", ".ark") or (mean := read_array(path)).ndim != 1 or not np.isfinite(mean).all():
+        raise UserError(f"{path} must hold one vector of finite numbers. Make it with pyspk compute-mean.")
+    return mean
 
 
 def speech_frames(*rspecifiers: str) -> dict[str, int]:

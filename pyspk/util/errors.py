@@ -11,7 +11,7 @@ class UserError(Exception):
 
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A sentence that suggests the valid name closest to `name`."""
-    matches = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)
+    matches = difflib.get_close_matches(name[:200], list(valid), n=1, cutoff=0)
     return f"Did you mean '{matches[0]}'?" if matches else ""
 
 
