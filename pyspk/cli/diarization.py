@@ -6,7 +6,17 @@ from typing import Any
 
 import click
 
-from pyspk.cli.common import COUNT, DIRECTORY, FILE, PATH, device_option, json_option, path_root_option
+from pyspk.cli.common import (
+    COUNT,
+    DIRECTORY,
+    FILE,
+    PATH,
+    device_option,
+    job_options,
+    json_option,
+    path_root_option,
+    stacked,
+)
 from pyspk.util.errors import UserError
 
 group = click.Group()
@@ -14,6 +24,11 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 _SECONDS = click.FloatRange(min=0)
 _counts_option = click.option("--reco2num-spk", type=FILE, help="Lines of 'recording count'.")
 _html_option = click.option("--html", type=PATH, help="Also write a timeline page.")
+_rttm_channel_option = click.option("--rttm-channel", type=click.IntRange(min=0), default=0)
+_unused_job_options = stacked(
+    click.option("--nj", type=COUNT, expose_value=False, help="Accepted for Kaldi's recipes; one process is enough."),
+    click.option("--cmd", expose_value=False, help="Likewise."),
+)
 
 
 @group.command()
@@ -79,3 +94,121 @@ def der(as_json: bool, html: Path | None, reference: Path, hypotheses: tuple[Pat
         if len(hypotheses) > 1:
             click.echo(format_table("hypothesis", totals))
         click.echo(settings.describe())
+
+
+@group.command("rttm-to-data")
+@click.option("--suffix", default="", help="What follows the recording's id in a file's name, such as .Mix-Headset.")
+@click.argument("audio", type=DIRECTORY)
+@click.argument("reference", type=_EXISTING)
+@click.argument("out", type=PATH)
+def rttm_to_data(suffix: str, audio: Path, reference: Path, out: Path) -> None:
+    """Make a data directory whose segments are a reference's speech.
+
+    It also gets oracle_reco2num_spk, for --reco2num-spk.
+    """
+    from pyspk.steps.diarization_data import rttm_to_data
+
+    rttm_to_data(audio, reference, out, suffix)
+
+
+@group.command("vad-to-segments")
+@click.option("--min-duration", type=_SECONDS, default=0.25, help="Segments up to this long are dropped.")
+@click.option("--silence-proportion", type=click.FloatRange(0, 1, max_open=True), default=0.2, help="Of the segments.")
+@_unused_job_options
+@path_root_option
+@click.argument("data", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def vad_to_segments(data: Path, out: Path, **options: Any) -> None:
+    """Cut a data directory into segments of speech, by its vad.scp."""
+    from pyspk.steps.diarization_data import vad_to_segments
+
+    vad_to_segments(data, out, **options)
+
+
+@group.command("extract-windows")
+@click.option("--window", type=_SECONDS, default=1.5)
+@click.option("--period", type=_SECONDS, default=0.75)
+@click.option("--min-segment", type=_SECONDS, default=0.5, help="A shorter last window starts earlier.")
+@click.option("--hard-min", type=bool, default=False, help="Drop segments under --min-segment.")
+@click.option("--apply-cmn", type=bool, default=True, help="false is for features that are already normalised.")
+@click.option("--pca-dim", type=COUNT, help="The rows of transform.mat.  [default: all]")
+@job_options
+@device_option
+@path_root_option
+@click.argument("model", type=DIRECTORY)
+@click.argument("data", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def extract_windows(
+    nj: int, cmd: str | None, path_root: Path, model: Path, data: Path, out: Path, **options: Any
+) -> None:
+    """Embed sliding windows of a data directory's segments."""
+    from pyspk.data.opening import open_data
+    from pyspk.diarization.windows import KaldiWindows
+    from pyspk.jobs.launchers import JobOptions
+    from pyspk.steps.diarization_windows import extract_windows
+
+    windows = KaldiWindows(*map(options.pop, ("window", "period", "min_segment", "hard_min")))
+    source = open_data(data, path_root, need_speakers=False)
+    extract_windows(model, source, out, windows, JobOptions(nj, cmd), **options)
+
+
+@group.command("score-windows")
+@click.option(
+    "--target-energy", type=click.FloatRange(0, 1), default=0.1, help="The variance that each recording's PCA keeps."
+)
+@_unused_job_options
+@click.argument("backend", type=DIRECTORY)
+@click.argument("xvectors", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def score_windows(target_energy: float, backend: Path, xvectors: Path, out: Path) -> None:
+    """Score all pairs of each recording's windows with PLDA."""
+    from pyspk.steps.diarization_clusters import score_windows
+
+    score_windows(backend, xvectors, out, target_energy)
+
+
+@group.command()
+@click.option("--method", type=click.Choice(["ahc", "spectral"]), default="ahc")
+@click.option("--threshold", type=float, default=0.5, help="AHC merges clusters that score at least this.")
+@_counts_option
+@_rttm_channel_option
+@_unused_job_options
+@click.argument("scores", type=DIRECTORY)
+@click.argument("out", type=PATH)
+def cluster(
+    method: str, threshold: float, reco2num_spk: Path | None, rttm_channel: int, scores: Path, out: Path
+) -> None:
+    """Cluster scored windows into the files labels and rttm."""
+    from pyspk.steps.diarization_clusters import cluster_scores
+
+    cluster_scores(scores, out, method, threshold, reco2num_spk, rttm_channel)
+
+
+@group.command()
+@click.option("--fa", type=click.FloatRange(0, min_open=True), default=0.3, help="The weight of a window's evidence.")
+@click.option("--fb", type=click.FloatRange(0, min_open=True), default=17.0, help="A larger one leaves fewer speakers.")
+@click.option("--loop-probability", type=click.FloatRange(0, 1), default=0.99, help="Of keeping the speaker.")
+@click.argument("backend", type=DIRECTORY)
+@click.argument("xvectors", type=DIRECTORY)
+@click.argument("out", metavar="OUT.rttm", type=PATH)
+def vbx(backend: Path, xvectors: Path, out: Path, **settings: float) -> None:
+    """Cluster embedded windows with VBx.
+
+    The defaults are its authors' for windows of 1.44 s every 0.24 s.
+    """
+    from pyspk.diarization.vbx import VbxSettings
+    from pyspk.steps.diarization_clusters import cluster_by_vbx
+
+    cluster_by_vbx(backend, xvectors, out, VbxSettings(**settings))
+
+
+@group.command("make-rttm")
+@_rttm_channel_option
+@click.argument("segments", type=FILE)
+@click.argument("labels", type=FILE)
+@click.argument("out", metavar="OUT.rttm", type=PATH)
+def make_rttm(rttm_channel: int, segments: Path, labels: Path, out: Path) -> None:
+    """Turn labelled windows into an RTTM file."""
+    from pyspk.steps.diarization_clusters import make_rttm
+
+    make_rttm(segments, labels, out, rttm_channel)

@@ -8,6 +8,7 @@ import numpy as np
 from pyspk.diarization.agglomerative import Tree
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.hmm import forward_backward
+from pyspk.diarization.turns import TIME_PRECISION
 from pyspk.diarization.windows import Windows
 from pyspk.util.arrays import Array, unit_length
 
@@ -15,8 +16,9 @@ from pyspk.util.arrays import Array, unit_length
 SAME_VOICE_DISTANCE = 0.3
 # Embeddings with a large common part all lie close together. Their limit is this multiple of the noise ratio.
 _MOST_DISTANCE_BY_NOISE = 1.2
-# Windows overlap and share their words, so a centroid is this much noisier than one of independent windows.
-_NOISE_ALLOWANCE = 2.1
+# A centroid is noisier than one of independent windows: they overlap, and the more there are, the odder a cluster
+# can be by chance. So its noise counts this multiple of the logarithm of their number.
+_NOISE_ALLOWANCE, _LEAST_NOISE_ALLOWANCE = 0.43, 1.4
 _LEAST_PAIRS = 3
 _SCATTER_RANGE = (1e-6, 0.9)
 _BLOCK_WINDOWS = 1000
@@ -34,11 +36,16 @@ def alike_pairs(windows: Windows, labels: Array) -> tuple[Array, Array]:
 
 def scatter_of(windows: Windows, labels: Array) -> float:
     """The mean squared distance of a speaker's unit-length embeddings from their mean."""
+    embeddings, (starts, ends) = windows.embeddings, windows.times.T
     first, second = alike_pairs(windows, labels)
-    if not len(first):
-        return _SCATTER_RANGE[1]
-    distances = 1 - np.vecdot(windows.embeddings[first], windows.embeddings[second])
-    return float(np.clip(np.median(distances), *_SCATTER_RANGE))
+    estimates = [np.median(1 - np.vecdot(embeddings[first], embeddings[second]))] if len(first) else []
+    # In a short recording most of those pairs may have two speakers. Windows that overlap seldom do.
+    rows = np.flatnonzero((starts[1:] < ends[:-1] - TIME_PRECISION) & (starts[1:] > starts[:-1]))
+    if len(rows):
+        new_audio = (starts[rows + 1] - starts[rows]) / (ends[rows] - starts[rows])
+        distances = 1 - np.vecdot(embeddings[rows], embeddings[rows + 1])
+        estimates.append(np.median(distances / new_audio))
+    return float(np.clip(min(estimates, default=1), *_SCATTER_RANGE))
 
 
 def _sums(windows: Windows, labels: Array) -> tuple[Array, Array]:
@@ -86,11 +93,12 @@ def _merge(windows: Windows, labels: Array, count: SpeakerCount, threshold: floa
     scatter = scatter_of(windows, labels)
     noise_ratio = scatter / (1 - scatter)
     same_voice = min(SAME_VOICE_DISTANCE, _MOST_DISTANCE_BY_NOISE * noise_ratio) if threshold is None else 1 - threshold
+    allowance = max(_NOISE_ALLOWANCE * np.log(len(windows)), _LEAST_NOISE_ALLOWANCE)
 
     def excesses(cluster: int) -> Array:
         """Its distance from each cluster, as a multiple of the most that one voice explains."""
         noise = noise_ratio / 2 * (1 / weights[cluster] + 1 / weights)
-        ratios = (1 - directions @ directions[cluster]) / (same_voice + _NOISE_ALLOWANCE * noise)
+        ratios = (1 - directions @ directions[cluster]) / (same_voice + allowance * noise)
         ratios[owner != np.arange(len(owner))] = ratios[cluster] = np.inf
         return ratios
 

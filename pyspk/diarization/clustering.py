@@ -1,7 +1,6 @@
 """The ways to tell which windows share a speaker."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,11 +20,11 @@ SCORINGS = ("cosine", "plda", "relation")
 # Scoring all pairs takes the square of this in time and memory, so a long recording is sampled evenly.
 _MOST_COMPARED_WINDOWS = 1000
 _LEAST_CLUSTER_WINDOWS = 4
-# AHC stops this many deviations below the usual score of one speaker's windows.
-_THRESHOLD_DEVIATIONS = 1.5
+# AHC stops part of the way from the scores of strangers to those of one speaker, and well below the latter.
+_STRANGER_QUANTILE, _SHARE_OF_THE_WAY, _LEAST_DEVIATIONS = 0.25, 0.5, 2.0
 _UPPER_DEVIATION_QUANTILE = 0.84
 _VBX_WITH_PLDA = VbxSettings(fa=0.3, fb=4, loop_probability=0.8)
-_VBX_WITHOUT_PLDA = VbxSettings(fa=0.1, fb=4, loop_probability=0.8)
+_VBX_WITHOUT_PLDA = VbxSettings(fa=0.2, fb=4, loop_probability=0.8)
 
 
 @dataclass(frozen=True)
@@ -61,26 +60,36 @@ class Clustering:
             return merge_centroids(directions, count, self.threshold)
         if self.method == "vbx":
             return _by_vbx(windows, directions, count, backend)
+        return self._by_pairs(windows, directions, count, scorer)
+
+    def _by_pairs(self, windows: Windows, directions: Windows, count: SpeakerCount, scorer: Scorer) -> Array:
+        """Cluster the long windows by the scores of all pairs. Then each window goes to the nearest cluster."""
+        rows = windows.long_rows(at_least=count.least + 1)
+        size = min(len(rows), max(_MOST_COMPARED_WINDOWS, count.least))
+        rows = rows[np.linspace(0, len(rows) - 1, size).round().astype(int)]
+        vectors, ones = windows.embeddings[rows], np.ones(size)
+        scores = scorer.matrix(scorer.prepare_enrolments(vectors, ones), scorer.prepare_tests(vectors, ones))
+        scores = (scores + scores.T) / 2
+        labels = np.full(len(windows), -1)
         if self.method == "spectral":
             from pyspk.diarization.spectral import nme_spectral  # scikit-learn is slow to import.
 
-            return _by_pairs(windows, directions, count, scorer, lambda scores: nme_spectral(scores, count))
-        threshold = _usual_threshold(windows, directions, scorer) if self.threshold is None else self.threshold
-        return _by_pairs(windows, directions, count, scorer, lambda scores: _ahc(scores, count, threshold))
+            labels[rows] = nme_spectral(scores, count)
+        else:
+            threshold = _usual_threshold(scores, directions[rows]) if self.threshold is None else self.threshold
+            labels[rows] = _ahc(scores, count, threshold)
+        return reassign(directions, labels, count.least)
 
 
-def _sides(windows: Windows, scorer: Scorer) -> tuple[Array, Array]:
-    ones = np.ones(len(windows))
-    return scorer.prepare_enrolments(windows.embeddings, ones), scorer.prepare_tests(windows.embeddings, ones)
-
-
-def _usual_threshold(windows: Windows, directions: Windows, scorer: Scorer) -> float:
-    """From the upper half of the scores of one speaker, which pairs of two speakers do not disturb."""
-    scores = scorer.indexed(*_sides(windows, scorer), *alike_pairs(directions, small_clusters(directions, least=1)))
-    if len(scores) < _LEAST_CLUSTER_WINDOWS:
+def _usual_threshold(scores: Array, directions: Windows) -> float:
+    """From the `scores` (n, n) of a recording's windows, on any scale."""
+    alike = scores[alike_pairs(directions, small_clusters(directions, least=1))]
+    if len(alike) < _LEAST_CLUSTER_WINDOWS:
         return -math.inf
-    middle, upper = np.quantile(scores, [0.5, _UPPER_DEVIATION_QUANTILE])
-    return float(middle - _THRESHOLD_DEVIATIONS * (upper - middle))
+    # Pairs that have two speakers after all do not disturb the upper half.
+    middle, upper = np.quantile(alike, [0.5, _UPPER_DEVIATION_QUANTILE])
+    strangers = np.quantile(scores, _STRANGER_QUANTILE)
+    return min(strangers + _SHARE_OF_THE_WAY * (middle - strangers), middle - _LEAST_DEVIATIONS * (upper - middle))
 
 
 def _ahc(scores: Array, count: SpeakerCount, threshold: float) -> Array:
@@ -98,19 +107,6 @@ def _ahc(scores: Array, count: SpeakerCount, threshold: float) -> Array:
     wanted = count.nearest(labels.max() + 1)
     cuts = map(without_strays, range(wanted, len(scores)))
     return next((labels for labels in cuts if labels.max() + 1 == wanted), tree.cut(wanted))
-
-
-def _by_pairs(
-    windows: Windows, directions: Windows, count: SpeakerCount, scorer: Scorer, cluster: Callable[[Array], Array]
-) -> Array:
-    """Cluster the long windows by the scores of all pairs. Then each window goes to the nearest cluster."""
-    rows = windows.long_rows(at_least=count.least + 1)
-    size = min(len(rows), max(_MOST_COMPARED_WINDOWS, count.least))
-    rows = rows[np.linspace(0, len(rows) - 1, size).round().astype(int)]
-    scores = scorer.matrix(*_sides(windows[rows], scorer))
-    labels = np.full(len(windows), -1)
-    labels[rows] = cluster((scores + scores.T) / 2)
-    return reassign(directions, labels, count.least)
 
 
 def _by_vbx(windows: Windows, directions: Windows, count: SpeakerCount, backend: Backend) -> Array:

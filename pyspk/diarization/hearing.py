@@ -47,10 +47,10 @@ class Speech:
     segments: Array
 
     def frames(self, start: float, end: float) -> slice:
-        return _frames(start, end, self.frames_per_second, len(self.features))
+        return frames_between(start, end, self.frames_per_second, len(self.features))
 
 
-def _frames(start: float, end: float, frames_per_second: float, total: int) -> slice:
+def frames_between(start: float, end: float, frames_per_second: float, total: int) -> slice:
     """Never empty. Equal durations give equal lengths, which can share a batch."""
     length = max(round((end - start) * frames_per_second), 1)
     first = min(round(start * frames_per_second), total - 1)
@@ -92,16 +92,16 @@ def find_speech(blocks: Iterable[Array], frontend: Frontend, segments: Spans | N
     )
 
 
-def window_inputs(features: Array, windows: Array, frames_per_second: float, frontend: Frontend) -> Iterator[Array]:
-    """From a segment's raw features (frames, dim): the network's input for each of `windows` (n, 2), timed within it.
+def _window_inputs(speech: Speech, segment: Array, windows: Array, frontend: Frontend) -> Iterator[Array]:
+    """The network's input for each of a segment's `windows` (n, 2).
 
     A sliding mean reaches over the segment. To a model that takes an utterance's mean, a window is the utterance.
     """
-    by_window = frontend.cmn_window == WHOLE_UTTERANCE
+    features, by_window = speech.features[speech.frames(*segment)], frontend.cmn_window == WHOLE_UTTERANCE
     if not by_window:
         features = frontend.prepare(features, None)
-    for start, end in windows:
-        cut = features[_frames(start, end, frames_per_second, len(features))]
+    for start, end in windows - segment[0]:
+        cut = features[frames_between(start, end, speech.frames_per_second, len(features))]
         yield frontend.prepare(cut, None) if by_window else cut
 
 
@@ -111,9 +111,8 @@ def embed_windows(speech: Speech, extractor: Extractor, progress: bool) -> Windo
     windows = [spread_windows(start, end) for start, end in speech.segments]
 
     def inputs() -> Iterator[tuple[str, Array]]:
-        for (start, end), own in zip(speech.segments, windows, strict=True):
-            features = speech.features[speech.frames(start, end)]
-            yield from (("", cut) for cut in window_inputs(features, own - start, speech.frames_per_second, frontend))
+        for segment, own in zip(speech.segments, windows, strict=True):
+            yield from (("", features) for features in _window_inputs(speech, segment, own, frontend))
 
     total = sum(map(len, windows))
     embedded = tqdm(extractor(inputs()), "embedding", total, False, unit="window", disable=None if progress else True)

@@ -9,7 +9,7 @@ from pyspk.util.arrays import Array
 
 _MOST_SPEAKERS = 20
 _NEIGHBOUR_COUNTS_TRIED = 12
-_LEAST_NEIGHBOURS = 4
+_LEAST_NEIGHBOURS = 8
 
 
 def _laplacian(ranked: Array, neighbours: int) -> Array:

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from pyspk.diarization.hmm import forward_backward
 from pyspk.scoring.backend import Backend, check_dim
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, unit_length
 
 _MAX_ITERATIONS = 40
 _TOLERANCE = 1e-4
@@ -25,10 +25,13 @@ class VbxSettings:
 
 def plda_space(backend: Backend, embeddings: Array) -> Array:
     """(n, dim) -> the vectors that `vbx` takes, for the `psi` of the back end's PLDA."""
-    assert backend.plda is not None
-    projected = backend.project(embeddings)
-    check_dim(projected, "plda", len(backend.plda.psi))
-    return (projected - backend.plda.mean) @ backend.plda.transform.T
+    plda, projected = backend.plda, backend.project(embeddings)
+    assert plda is not None
+    check_dim(projected, "plda", len(plda.psi))
+    # Kaldi trains a PLDA on vectors of length sqrt(dim), and VBx on those of length 1. Its covariance tells which.
+    variance = (np.linalg.inv(plda.transform) ** 2 * (1 + plda.psi)).sum()
+    length = np.sqrt(variance + plda.mean @ plda.mean)
+    return (length * unit_length(projected) - plda.mean) @ plda.transform.T
 
 
 def vbx(vectors: Array, psi: Array, labels: Array, settings: VbxSettings) -> Array:

@@ -30,7 +30,7 @@ def split_range(entry: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (entry, "")
 
 
-def _take_range(array: Array, entry: str) -> Array:
+def take_range(array: Array, entry: str) -> Array:
     match = _RANGE.fullmatch(entry)
     for axis, (first, last) in enumerate([match.group(3, 4), match.group(5, 6)] if match else []):
         if first is None:
@@ -48,7 +48,7 @@ def read_array(entry: str | Path) -> Array:
         reader = Reader(stream, entry)
         reader.begin_object()
         array = reader.array()
-    return _take_range(array, entry) if isinstance(entry, str) else array
+    return take_range(array, entry) if isinstance(entry, str) else array
 
 
 def write_array(path: Path, array: Array, text: bool = False) -> None:
