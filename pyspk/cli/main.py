@@ -1,6 +1,7 @@
 """The entry point: finds the command, and turns a user error into one message and exit status 1."""
 
 import ctypes
+import gc
 import sys
 from collections import Counter
 
@@ -129,4 +130,5 @@ def main() -> None:
     finally:
         if status == _INTERRUPTED:
             stop_children()
+    gc.freeze()  # The last collection would be a tenth of a short command.
     sys.exit(status)

@@ -101,7 +101,7 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     from pyspk.steps import score as steps
 
     tables = [enroll, test, options["cohort"], options["num_utts"], options["mean"]]
-    check_outputs([Path(scores)], steps.scoring_inputs(trials, tables, [options["model"], options["backend_dir"]]))
+    check_outputs([Path(scores)], steps.scoring_inputs(trials, tables, options["model"], options["backend_dir"]))
     choice = steps.choose_system(*(options[name] for name in ("model", "backend_dir", "backend", "norm", "top")))
     if options["cohort"] and not choice.norm:
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")

@@ -30,7 +30,7 @@ def _seal(graph: bytes, origin: str) -> bytes:
 
 def _read(path: Path, origin: str) -> bytes | None:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             seal, graph = file.read(_SEAL_BYTES), file.read()
     except OSError:
         return None

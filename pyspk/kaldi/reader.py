@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import struct
 
 import numpy as np
@@ -16,6 +17,7 @@ MAX_RECORD_BYTES = 1 << 30
 MAX_TOKEN_BYTES = 4096
 _ITEM_BYTES = {"FM": 4, "FV": 4, "DM": 8, "DV": 8, "CM": 1, "CM2": 2, "CM3": 1}
 _READ_BYTES = 1 << 22
+_KEY_OF_FLOAT_VECTOR = re.compile(rb"([!-~]{1,256}) \0BFV \x04(..\0\0)", re.DOTALL)
 
 
 class Reader:
@@ -60,6 +62,15 @@ class Reader:
             return word.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise self.error(f"the name {bytes(word[:40])!r} is not UTF-8") from None
+
+    def plain_vector_record(self) -> tuple[str, Array] | None:
+        """An archive's next key and array, if they are of the kind that tables of embeddings hold by the million."""
+        if not (match := _KEY_OF_FLOAT_VECTOR.match(self.stream.peek(1))):
+            return None
+        key, start, size = match[1].decode(), match.end(), int.from_bytes(match[2], "little")
+        if len(record := self.stream.read(start + 4 * size)) < start + 4 * size:
+            raise self.error(f"the data ends in the middle of '{key}'. The file is truncated: make it again.")
+        return key, np.frombuffer(record, np.float32, size, start).copy()
 
     def token(self) -> str:
         if token := self.token_or_end():

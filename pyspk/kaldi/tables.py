@@ -59,10 +59,15 @@ def write_array(path: Path, array: Array, text: bool = False) -> None:
 def _read_archive(name: str | Path) -> Iterator[tuple[str, Array]]:
     with open_input(name) as stream:
         reader = Reader(stream, name)
-        while key := reader.token_or_end():
+        while True:
+            while record := reader.plain_vector_record():
+                yield record
+            if not (key := reader.token_or_end()):
+                return
             reader.source = f"{name}, at '{key}'"
             reader.begin_object()
             yield key, reader.array()
+            reader.source = name
 
 
 def read_arrays(rspecifier: str | Path) -> Iterator[tuple[str, Array]]:

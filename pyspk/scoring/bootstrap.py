@@ -54,8 +54,8 @@ def resampled_curves(
 
     The draws depend on the trials alone, so systems can be compared pairwise.
     """
-    present, numbers = np.unique(np.concatenate(speakers), return_inverse=True)
-    enrolled, tested = np.split(numbers, 2)
+    is_present = np.bincount(np.concatenate(speakers)) > 0
+    enrolled, tested = ((np.cumsum(is_present) - 1)[side] for side in speakers)
     target_speaker, first, second = enrolled[is_target], enrolled[~is_target], tested[~is_target]
     if count_target_speakers(is_target, speakers) < MIN_SPEAKERS:
         return
@@ -64,7 +64,7 @@ def resampled_curves(
     target_level, nontarget_level = level[is_target], level[~is_target]
     if replicates is None:
         replicates = min(max(_RESAMPLED_TRIALS // len(scores), 50), 300)
-    for drawn in speaker_draws(len(present), replicates):
+    for drawn in speaker_draws(int(is_present.sum()), replicates):
         targets = np.bincount(target_level, drawn[target_speaker], len(levels) + 1)
         nontargets = np.bincount(nontarget_level, drawn[first] * drawn[second], len(levels) + 1)
         if targets.any() and nontargets.any():

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
-
 from pyspk.data.folder import as_id
+from pyspk.scoring.fields import Fields, split_regular
 from pyspk.scoring.titles import is_header
-from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.text import line_blocks, numbered_lines
+from pyspk.util.text import line_blocks, numbered_lines, text_blocks
 
 _SAMPLED_ROWS = 1000
 _MAX_LINE_CHARACTERS = 100_000
@@ -44,23 +42,6 @@ def _record_delimiter(line: str, widths: Sequence[int]) -> str | None:
             if not has_spaces_in_cells or len(line.split()) not in widths:
                 return delimiter
     return None
-
-
-class Codes:
-    """Numbers the distinct strings of a column as they arrive."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, int] = {}
-        self._blocks: list[Array] = []
-
-    def add(self, column: Sequence[str]) -> None:
-        names = self.names
-        for name in dict.fromkeys(column):
-            names.setdefault(name, len(names))
-        self._blocks.append(np.fromiter(map(names.__getitem__, column), np.int32, len(column)))
-
-    def codes(self) -> Array:
-        return np.concatenate(self._blocks)
 
 
 class Columns:
@@ -110,18 +91,23 @@ class Columns:
         rows = (self._split(line) for _, line in islice(self._records(), _SAMPLED_ROWS))
         return [row for row in rows if len(row) == self.width]
 
-    def blocks(self, wanted: Sequence[int]) -> Iterator[list[list[str]]]:
-        """Yield the `wanted` columns of successive blocks of lines."""
+    def _split_lines(self, lines: list[str], first: int, wanted: Sequence[int]) -> list[Fields]:
         split = str.split if self.delimiter is None else self._split
-        for first, lines in line_blocks(self.path, _MAX_LINE_CHARACTERS):
-            skipped = max(0, self._first_line - first)
-            lines = lines[skipped:]
-            if self.delimiter or not set(map(len, map(split, lines))) <= {0, self.width}:
-                for number, line in enumerate(lines, first + skipped):
-                    if (row := split(line)) and (len(row) != self.width or not all(row[column] for column in wanted)):
-                        raise self._bad_line(number, line)
-            fields = list(chain.from_iterable(map(split, lines))) if self.delimiter else " ".join(lines).split()
-            yield [fields[column :: self.width] for column in wanted]
+        if self.delimiter or not set(map(len, map(split, lines))) <= {0, self.width}:
+            for number, line in enumerate(lines, first):
+                if (row := split(line)) and (len(row) != self.width or not all(row[column] for column in wanted)):
+                    raise self._bad_line(number, line)
+        fields = list(chain.from_iterable(map(split, lines))) if self.delimiter else " ".join(lines).split()
+        return [fields[column :: self.width] for column in wanted]
+
+    def blocks(self, wanted: Sequence[int]) -> Iterator[list[Fields]]:
+        """Yield the `wanted` columns of successive blocks of lines."""
+        for first, text in text_blocks(self.path, _MAX_LINE_CHARACTERS):
+            skipped = self._first_line - first
+            if skipped > 0:
+                first, text = self._first_line, text.split("\n", skipped)[-1]
+            regular = split_regular(text, self.delimiter, self.width, wanted)
+            yield regular or self._split_lines(text.split("\n"), first, wanted)
 
     def unexpected_row(self, row: int) -> UserError:
         return self._bad_line(*next(islice(self._records(), row, None)))

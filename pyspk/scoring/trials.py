@@ -11,7 +11,8 @@ import numpy as np
 from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.folder import as_id, utterance_id
 from pyspk.kaldi.streams import as_file, open_output
-from pyspk.scoring.columns import Codes, Columns
+from pyspk.scoring.columns import Columns
+from pyspk.scoring.fields import Codes, Fields, as_strings, format_numbers
 from pyspk.scoring.labels import LABEL_WORDS
 from pyspk.scoring.layouts import SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
 from pyspk.scoring.titles import is_number
@@ -19,7 +20,7 @@ from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import digest
 
-_WRITE_BLOCK = 1 << 16
+_WRITE_BLOCK = 1 << 13
 _FILE_SUFFIXES = {*AUDIO_SUFFIXES, ".npy"}
 
 
@@ -69,22 +70,27 @@ class Trials:
         enroll, test = (np.array([key in known for key in ids]) for ids in (self.enroll_ids, self.test_ids))
         return self.select(enroll[self.enroll] & test[self.test])
 
-    def _text_blocks(self, third: Array | None, third_format: str) -> Iterator[bytes]:
-        enroll_ids, test_ids = np.array(self.enroll_ids, object), np.array(self.test_ids, object)
+    def _text_blocks(self, scores: Array | None) -> Iterator[bytes]:
+        is_last = scores is None and self.is_target is None
+        # Each line starts with the line feed of the one before it.
+        firsts = np.array([f"\n{key} ".encode() for key in self.enroll_ids], object)
+        seconds = np.array([(key if is_last else f"{key} ").encode() for key in self.test_ids], object)
         for start in range(0, len(self), _WRITE_BLOCK):
             block = slice(start, start + _WRITE_BLOCK)
-            columns = [enroll_ids[self.enroll[block]], test_ids[self.test[block]]]
-            fields = np.column_stack(columns if third is None else [*columns, third[block].astype(object)])
-            line = "%s %s\n" if third is None else f"%s %s {third_format}\n"
-            yield (line * len(fields) % tuple(fields.ravel().tolist())).encode()
+            columns = [firsts.take(self.enroll[block]), seconds.take(self.test[block])]
+            if scores is not None:
+                columns.append(format_numbers(scores[block]))
+            elif self.is_target is not None:
+                columns.append(np.where(self.is_target[block], b"target", b"nontarget"))
+            fields = [b"\n"] * (len(columns) * len(columns[0]) + 1)
+            for number, column in enumerate(columns):
+                fields[number : -1 : len(columns)] = column.tolist()
+            yield b"".join(fields)[1:]
 
     def write(self, target: str | Path, scores: Array | None = None) -> None:
         """Write Kaldi's lines: `enrol test score` with scores, and otherwise `enrol test label`."""
-        third = scores
-        if scores is None and self.is_target is not None:
-            third = np.array(["nontarget", "target"], object)[self.is_target.astype(np.int8)]
         with open_output(target) as file:
-            file.writelines(self._text_blocks(third, "%s" if scores is None else "%.8g"))
+            file.writelines(self._text_blocks(scores))
 
 
 def _non_labels(column: Codes) -> list[str]:
@@ -204,14 +210,14 @@ def _layout_of_scores(columns: Columns, trials: Trials) -> Layout:
     return layout
 
 
-def _numbers(texts: list[str], decimal_comma: bool) -> Array:
+def _numbers(texts: Fields, decimal_comma: bool) -> Array:
     """NaN for what is no number."""
     if decimal_comma:
-        texts = [text.replace(",", ".") for text in texts]
+        texts = [text.replace(",", ".") for text in as_strings(texts)]
     try:
-        return np.fromiter(map(float, texts), np.float64, len(texts))
+        return np.fromiter(map(float, texts if isinstance(texts, list) else texts.tolist()), np.float64, len(texts))
     except ValueError:
-        return np.array([float(text) if is_number(text) else np.nan for text in texts])
+        return np.array([float(text) if is_number(text) else np.nan for text in as_strings(texts)])
 
 
 def read_scores(source: str | Path, trials: Trials) -> Array:
@@ -229,7 +235,7 @@ def read_scores(source: str | Path, trials: Trials) -> Array:
             values = _numbers(texts, decimal_comma=columns.delimiter == ";")
             if not np.isfinite(values).all():
                 row = int(np.argmin(np.isfinite(values)))
-                problem = f"the score '{texts[row][:80]}' is not a finite number with a decimal point."
+                problem = f"the score '{as_strings(texts)[row][:80]}' is not a finite number with a decimal point."
                 raise columns.error_at(sum(map(len, blocks)) + row, problem)
             blocks.append(values)
         if not enroll.names:
@@ -242,7 +248,8 @@ def read_scores(source: str | Path, trials: Trials) -> Array:
     rows = _positions(trials.enroll_ids, enroll.names)[trials.enroll]
     cols = _positions(trials.test_ids, test.names)[trials.test]
     wanted = np.where((rows < 0) | (cols < 0), -1, rows * len(test.names) + cols)
-    found = np.minimum(np.searchsorted(pairs, wanted), len(pairs) - 1)
+    in_order, found = np.argsort(wanted), np.empty_like(wanted)  # Searching in order is ten times as fast.
+    found[in_order] = np.minimum(np.searchsorted(pairs, wanted[in_order]), len(pairs) - 1)
     if len(missing := np.flatnonzero(pairs[found] != wanted)):
         shown = [f"'{trials.enroll_ids[trials.enroll[i]]} {trials.test_ids[trials.test[i]]}'" for i in missing[:4]]
         raise UserError(f"{source} has no score for {len(missing)} of {len(trials)} trials: {first_few(shown)}.")

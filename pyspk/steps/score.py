@@ -11,8 +11,8 @@ from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.kaldi.streams import as_file
 from pyspk.kaldi.tables import files_read, read_array, write_array
 from pyspk.kaldi.text_tables import Table, read_counts, read_table
-from pyspk.scoring.backend import Backend
-from pyspk.scoring.choice import SystemChoice
+from pyspk.scoring.backend import BACKEND_FILES, Backend
+from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.estimation import adapt_plda
 from pyspk.scoring.vectors import Vectors, checked_vectors
 from pyspk.util.arrays import Array
@@ -42,14 +42,18 @@ def read_sides(enroll: str, test: str, model: Path | None) -> tuple[Vectors, Vec
     return enrolled, enrolled if test == enroll else Vectors.read(test)
 
 
-def scoring_inputs(trials: str, rspecifiers: Sequence[str | None], models: Sequence[Path | None]) -> Iterator[Path]:
+def scoring_inputs(
+    trials: str, rspecifiers: Sequence[str | None], model: Path | None, backend_dir: Path | None
+) -> Iterator[Path]:
     """Every file that scoring reads."""
-    from pyspk.model.card import model_files
-
     yield Path(trials)
     for rspecifier in set(filter(None, rspecifiers)):
         yield from files_read(rspecifier)
-    for model in filter(None, models):
+    if backend_dir:
+        yield from (backend_dir / name for name in (*BACKEND_FILES, COHORT_FILE, SYSTEM_FILE))
+    if model:
+        from pyspk.model.card import model_files  # It is slow to import.
+
         yield from model_files(model)
 
 

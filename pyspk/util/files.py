@@ -6,8 +6,10 @@ import json
 import logging
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +18,7 @@ from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
 _SAMPLE_BYTES = 1 << 16
+_SETTLING_SECONDS = 3
 
 
 def remove(path: Path) -> None:
@@ -114,16 +117,27 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+@lru_cache(maxsize=64)
+def _settled_file_hash(path: Path, version: tuple[int, ...]) -> str:
+    return _file_hash(path)
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _remembered_file_hash(path: Path) -> str:
+    """Loading a model asks for that of its weights several times. A fresh file might change within one clock tick."""
+    status = path.stat()
+    if time.time() - status.st_ctime < _SETTLING_SECONDS:
+        return _file_hash(path)
+    return _settled_file_hash(path, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
+
+
 def content_digest(*paths: Path) -> str:
     """A short hash of the files' bytes, in which a missing file counts too."""
-    hashes = []
-    for path in paths:
-        if path.is_file():
-            with path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        else:
-            hashes.append("")
-    return digest(hashes)
+    return digest([_remembered_file_hash(path) if path.is_file() else "" for path in paths])
 
 
 def sample_digest(path: Path) -> str:
