@@ -26,16 +26,17 @@ if TYPE_CHECKING:
     from pyspk.inference.speaker_model import Identification, SpeakerModel
 
 group = click.Group()
-_model_argument = click.argument("model", type=DIRECTORY)
+_model_argument = click.argument("model")
 _channel_option = click.option(
     "--channel", type=click.IntRange(min=0), help="The channel to take from audio with several.  [default: the model's]"
 )
 
 
-def _load(model: Path, device: str, channel: int | None) -> "SpeakerModel":
+def _load(model: str, device: str, channel: int | None) -> "SpeakerModel":
+    from pyspk.convert.sources import resolve_model
     from pyspk.inference.speaker_model import SpeakerModel
 
-    return SpeakerModel(model, device, channel)
+    return SpeakerModel(resolve_model(model), device, channel)
 
 
 @group.command()
@@ -64,7 +65,7 @@ def _load(model: Path, device: str, channel: int | None) -> "SpeakerModel":
 @click.option("--use-gpu", type=bool, help="Kaldi's way to say --device cuda or --device cpu.")
 @kaldi_option("--cache-capacity")
 @kaldi_option("--stage")
-@_model_argument
+@click.argument("model", type=DIRECTORY)
 @click.argument("data", type=DIRECTORY)
 @click.argument("out")
 def extract(
@@ -101,7 +102,7 @@ def extract(
 @_model_argument
 @click.argument("a", type=FILE)
 @click.argument("b", type=FILE)
-def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: Path, a: Path, b: Path) -> None:
+def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: str, a: Path, b: Path) -> None:
     """Decide whether two recordings have the same speaker."""
     result = _load(model, device, channel).verify(a, b, p_target=p_target)
     if as_json:
@@ -123,7 +124,7 @@ def verify(as_json: bool, p_target: float, channel: int | None, device: str, mod
 @click.argument("enrolments", type=PATH)
 @click.argument("name")
 @click.argument("audio", type=FILE, nargs=-1, required=True)
-def enroll(channel: int | None, device: str, model: Path, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
+def enroll(channel: int | None, device: str, model: str, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
     """Add recordings of the speaker NAME to the directory ENROLMENTS."""
     count = _load(model, device, channel).enroll(enrolments, name, audio)
     click.echo(f"Recordings enrolled for {name}: {count}")
@@ -171,7 +172,7 @@ def identify(
     p_target: float,
     channel: int | None,
     device: str,
-    model: Path,
+    model: str,
     enrolments: Path,
     audio: tuple[Path, ...],
 ) -> None:

@@ -83,5 +83,6 @@ def parse_yaml(text: str, source: object, loader: type[StrictLoader] = StrictLoa
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{source}{line}: this is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date or number that cannot be.
+    # PyYAML lets Python's own errors through for a date that cannot be, or a value that does not fit its !!tag.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         raise UserError(f"{source}: this is not valid YAML: {' '.join(str(error).split())}.") from None

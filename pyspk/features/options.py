@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from pyspk.data.recording import MAX_RATE
 from pyspk.kaldi.conf import read_conf
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -82,6 +83,8 @@ class SpectralOptions(FeatureOptions):
     def __post_init__(self) -> None:
         if self.window_type not in WINDOW_TYPES:
             raise UserError(f"--window-type is '{self.window_type}'; choose from {', '.join(WINDOW_TYPES)}.")
+        if self.sample_frequency > MAX_RATE:
+            raise UserError(f"--sample-frequency is at most {MAX_RATE}.")
         if self.shift_samples < 1 or not 2 <= self.window_samples <= 1 << 16:
             raise UserError("--frame-length and --frame-shift are in milliseconds, and --sample-frequency in Hz.")
         if not 0 <= self.low_freq < self.top_freq <= self.sample_frequency / 2:

@@ -127,7 +127,8 @@ class Enrolments:
         """Returns how many recordings were removed."""
         if not self._note.is_file():
             raise UserError(f"{self._directory} holds no enrolments.")
-        with self._changing() as speakers:
-            if _one_spelling(name) not in speakers:
-                raise UserError(f"{name[:80]!r} is not enrolled in {self._directory}. {nearest(name[:80], speakers)}")
-            return len(speakers.pop(_one_spelling(name)))
+        with self._changing() as speakers:  # Even for an unknown name: a crash may have left it in the derived files.
+            voices = speakers.pop(_one_spelling(name), None)
+        if voices is None:
+            raise UserError(f"{name[:80]!r} is not enrolled in {self._directory}. {nearest(name, speakers)}")
+        return len(voices)

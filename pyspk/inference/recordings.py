@@ -27,9 +27,12 @@ def name_of(audio: Audio) -> str:
 
 
 def _as_array(audio: Any) -> Array:
-    if hasattr(audio, "detach"):  # A torch tensor, which may be on a GPU or have a gradient.
+    if hasattr(audio, "detach"):  # A torch tensor, which may be on a GPU, have a gradient, or be of a type NumPy lacks.
         audio = audio.detach().cpu()
-    return np.asarray(audio)
+        audio = audio.float() if audio.is_floating_point() else audio
+    if (array := np.asarray(audio)).ndim == 0:
+        raise UserError(f"audio is a path, the bytes of a file, an open file or samples, not a {type(audio).__name__}.")
+    return array
 
 
 def is_list_of_recordings(audio: Audio | Sequence[Audio]) -> bool:
@@ -37,12 +40,13 @@ def is_list_of_recordings(audio: Audio | Sequence[Audio]) -> bool:
 
 
 def _might_be_a_batch(audio: Any) -> bool:
-    """Whether (rows, samples) holds other sounds than its first row, which alone would be heard."""
+    """Whether (rows, samples) could be anything but stereo. Its first row alone would be heard."""
     if getattr(audio, "ndim", 1) != 2 or not 1 < audio.shape[0] < audio.shape[1]:
         return False
-    first, *others = _as_array(audio).astype(np.float64)
-    least = _LEAST_CHANNEL_CORRELATION * np.linalg.norm(first)
-    return any(abs(row @ first) < least * np.linalg.norm(row) for row in others)
+    if audio.shape[0] > 2:
+        return True
+    left, right = _as_array(audio).astype(np.float64)
+    return bool(abs(left @ right) < _LEAST_CHANNEL_CORRELATION * np.linalg.norm(left) * np.linalg.norm(right))
 
 
 def as_recordings(audio: Audio | Sequence[Audio], channel_is_chosen: bool) -> list[Audio]:
@@ -52,7 +56,7 @@ def as_recordings(audio: Audio | Sequence[Audio], channel_is_chosen: bool) -> li
         return list(audio)  # type: ignore[arg-type]
     if not channel_is_chosen and _might_be_a_batch(audio):
         raise UserError(
-            "the rows of this array are different sounds. If they are a batch, pass list(audio). If they are channels, "
+            "this array has several rows. If they are a batch, pass list(audio). If they are channels, "
             "pass the row that you mean, or load the model with channel=N."
         )
     return [audio]  # type: ignore[list-item]
@@ -61,13 +65,16 @@ def as_recordings(audio: Audio | Sequence[Audio], channel_is_chosen: bool) -> li
 def _blocks_of_open_file(file: IO[bytes], loader: AudioLoader) -> Iterator[Array]:
     if isinstance(file, io.TextIOBase):
         raise UserError("the audio file is open as text. Open it with 'rb'.")
-    with tempfile.NamedTemporaryFile(prefix="pyspk-audio-") as copy:
+    if hasattr(file, "seekable") and file.seekable():  # Whoever wrote or checked an upload has left it at its end.
+        file.seek(0)
+    with tempfile.TemporaryFile() as copy:  # It has no name, so not even a killed process leaves it behind.
         shutil.copyfileobj(file, copy)
         copy.flush()
+        path = Path(f"/dev/fd/{copy.fileno()}")
         try:
-            yield from loader.stream(Path(copy.name))
+            yield from loader.stream(path)
         except AudioError as error:
-            raise AudioError(str(error).replace(copy.name, "the audio")) from None
+            raise AudioError(str(error).replace(str(path), "the audio")) from None
 
 
 def sample_blocks(audio: Audio, sample_rate: int | None, loader: AudioLoader) -> Iterator[Array]:

@@ -18,9 +18,11 @@ def _relation_scorer(model: Path | None) -> Scorer:
     if model is None or (card := ModelCard.read(model)).network.relation is None:
         raise UserError("relation scoring needs --model with a relation network, such as exp/relation.")
     from pyspk.model.weights import load_network
+    from pyspk.nn.devices import leaving_no_trace
     from pyspk.nn.relation import RelationScorer
 
-    module = load_network(model, card).relation
+    with leaving_no_trace():
+        module = load_network(model, card).relation
     assert module is not None
     return RelationScorer(module)
 

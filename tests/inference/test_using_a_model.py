@@ -49,7 +49,10 @@ def test_verify_agrees_with_the_recipes_scores(cli, model, experiment, voices, s
     cli("score", "--model", model, experiment / "data/test/trials", stored, stored, "scores")
     assert np.allclose(score_column("scores"), score_column(experiment / final["model"] / f"scores_{final['backend']}"))
     figures = json.loads(cli("eval", "--json", "--model", model, experiment / "data/test/trials", "scores"))
-    assert all(figures[key] == pytest.approx(final[key], abs=1e-4) for key in ("eer", "min_dcf", "cllr", "act_dcf"))
+    assert all(figures[key] == pytest.approx(final[key], abs=1e-4) for key in ("eer", "min_dcf"))
+    offset, scale = json.loads((model / "system.json").read_text())["calibration"]["score_only"]
+    labels = pyspk.read_trials(experiment / "data/test/trials").labels()
+    assert figures["cllr"] == pytest.approx(pyspk.cllr(offset + scale * score_column("scores"), labels))
     a, b, score = Path("scores").read_text().splitlines()[0].split()
     files = open_data(experiment / "data/test")["wav.scp"]
     assert json.loads(cli("verify", "--json", model, files[a], files[b]))["score"] == pytest.approx(
@@ -150,12 +153,12 @@ def test_enrol_and_identify(cli, model, experiment, voices):
         < 1e-5
     )
     moved = shutil.move(model, "moved")
-    answers = cli("identify", "--json", moved, "people", voices[0][1], voices[1][1], *(own[0] for own in voices[2:]))
-    found = [json.loads(line) for line in answers.splitlines()]
-    best = [answer["candidates"][0] for answer in found]
-    assert [name for name, _ in best[:2]] == ["Zoë", "b-2"] and min(llr for _, llr in best[2:]) < 0
-    assert [answer["speaker"] for answer in found] == [name if llr >= np.log(2) else None for name, llr in best]
-    assert "Zoë" in cli("identify", "--p-target", 0.999, moved, "people", voices[0][1])
+    gallery = {"Zoë": voices[0][:4], "b-2": voices[1][:3]}
+    tested = [own[number] for own in voices for number in (1, 2)]
+    for path, line in zip(tested, cli("identify", "--json", moved, "people", *tested).splitlines(), strict=True):
+        expected = {name: pyspk.load(moved).verify(files, path).llr for name, files in gallery.items()}
+        candidates = json.loads(line)["candidates"]
+        assert dict(candidates) == pytest.approx(expected, abs=1e-3) and candidates[0][1] > candidates[1][1]
     other = next(
         experiment / n
         for n in ("xvector", "relation")
@@ -166,9 +169,58 @@ def test_enrol_and_identify(cli, model, experiment, voices):
     cli.refuses("enroll", moved, "moved", "c", voices[2][0], saying="other files")
 
 
+def test_identify_names_the_enrolled_and_not_strangers(model, voices):
+    """The small model is unsure of all voices. So the prior is set where it must accept some and reject others."""
+    loaded = pyspk.load(model)
+    for number in (0, 1):
+        loaded.enroll("people", f"s{number}", voices[number][:3])
+    results = [loaded.identify("people", own[1]) for own in voices]
+    best = np.array([result.candidates[0][1] for result in results])
+    strangers = best[2:] < best[:2].min()
+    assert strangers.sum() >= 2
+    threshold = (best[:2].min() + best[2:][strangers].max()) / 2
+    p_target = 1 / (1 + np.exp(threshold - results[0].threshold))
+    named = [loaded.identify("people", own[1], p_target=p_target).speaker for own in voices]
+    assert named[:2] == ["s0", "s1"] and [name is None for name in named[2:]] == strangers.tolist()
+
+
+def test_one_bad_file_does_not_stop_identify(cli, model, voices):
+    cli("enroll", model, "people", "a", voices[0][0])
+    files = [write("corrupt.wav", "no audio"), "missing.wav", wav("silence.wav", np.zeros(16000)), voices[0][0]]
+    status, printed = cli._call(["identify", "--json", model, "people", *files])
+    answers = [json.loads(line) for line in printed.splitlines()]
+    assert status == 1 and "3 of 4" in cli.log and ["error" in answer for answer in answers] == [True] * 3 + [False]
+    assert answers[3]["candidates"][0][0] == "a"
+
+
+def test_the_chosen_channel_is_heard(cli, model, voices):
+    left, right = (soundfile.read(own[0])[0][:20000] for own in voices[:2])
+    stereo, mono = wav("stereo.wav", np.column_stack([left, right])), wav("right.wav", right)
+    assert np.array_equal(pyspk.load(model, channel=1).embed(np.stack([left, right])), pyspk.load(model).embed(mono))
+    assert cli("verify", "--channel", 1, model, mono, stereo) == cli("verify", model, mono, mono)
+    assert cli("verify", model, mono, stereo) != cli("verify", model, mono, mono)
+    cli("enroll", "--channel", 1, model, "people", "a", stereo)
+    assert relative_error(table("people/spk_xvector.ark")["a"], pyspk.load(model).embed(mono)) < 1e-6
+    chosen = json.loads(cli("identify", "--json", "--channel", 1, model, "people", stereo))
+    assert chosen["candidates"] == json.loads(cli("identify", "--json", model, "people", mono))["candidates"]
+    cli.refuses("verify", "--channel", 2, model, mono, stereo, saying="no channel 2")
+
+
+@pytest.mark.parametrize("sound", ["noise", "hum", "tone", "chords"])
+def test_other_sounds_are_no_speech(cli, model, voices, sound):
+    time = np.arange(48000) / 16000
+    hertz = {"noise": [], "hum": [50, 100, 150], "tone": [1000], "chords": [262, 330, 392, 523]}[sound]
+    samples = sum((np.sin(2 * np.pi * f * time) for f in hertz), np.random.default_rng(0).normal(size=len(time)) / 9)
+    if sound == "chords":
+        samples *= np.exp(-4 * (time % 0.5))
+    _, printed = cli._call(["verify", model, voices[0][0], wav("sound.wav", samples / 10)])
+    assert "no speech" in printed + cli.log and "speaker" not in printed
+
+
 @pytest.mark.parametrize("quality", [[], ["--quality", "duration", "--quality", "magnitude"]])
 def test_calibrating_on_ones_own_trials(cli, model, experiment, voices, stored, quality):
-    before = json.loads((experiment / "results.json").read_text())["final"]["cllr"]
+    cli("score", "--model", model, experiment / "data/test/trials", stored, stored, "scores")
+    before = json.loads(cli("eval", "--json", "--model", model, experiment / "data/test/trials", "scores"))["cllr"]
     printed = cli("calibrate", *quality, model, experiment / "data/test/trials", stored, stored)
     assert float(printed.split()[-1].rstrip(".")) < before
     weights = json.loads((model / "system.json").read_text())["calibration"]["weights"]

@@ -1,5 +1,6 @@
 """Round trips on generated values, and damaged files, for everything that pyspk parses."""
 
+import dataclasses
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,12 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from pyspk.config.yaml_text import parse_yaml
+from pyspk.data.datadir import DataDir, read_spk2utt
+from pyspk.features.options import MfccOptions
+from pyspk.kaldi.conf import conf_lines, read_conf
 from pyspk.kaldi.nnet3 import Component, Nnet3, read_nnet3, write_nnet3
 from pyspk.kaldi.nnet3_egs import decode_example, encode_example, scan_examples
 from pyspk.kaldi.plda import Plda, read_plda, write_plda
 from pyspk.kaldi.specifiers import parse_rspecifier, parse_wspecifier
 from pyspk.kaldi.tables import write_arrays
+from pyspk.kaldi.text_tables import read_table, write_table
+from pyspk.scoring.trials import Trials, read_scores, read_trials
+from pyspk.util.arrays import number_names
 from pyspk.util.errors import UserError
+from pyspk.util.text import read_text
 from tests.helpers import quick, table, write
 
 keys = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=8)
@@ -77,6 +86,55 @@ def test_nnet3_round_trips(matrix, vector, dim, flag):
     assert all(np.array_equal(found.components["c"].fields[name], value) for name, value in fields.items())
 
 
+@quick
+@given(arrays(np.float32, st.tuples(st.integers(1, 40), st.integers(1, 4)), elements=st.floats(-1e4, 1e4, width=32)))
+def test_compression_keeps_each_value_within_a_step(matrix):
+    write_arrays("c.ark", [("k", matrix)], compress=True)
+    step = np.ptp(matrix, axis=0) / 63 + (1 + np.abs(matrix).max()) / 5000
+    assert (np.abs(table("c.ark")["k"] - matrix) <= step).all()
+
+
+@quick
+@given(
+    st.dictionaries(keys, st.lists(keys, min_size=1, max_size=3).map(" ".join)),
+    st.sampled_from(["\n", "\r\n", "\r", " \n\n\t"]),
+    st.sampled_from(["", "\ufeff"]),
+)
+def test_text_tables_round_trip_however_they_are_saved(values, line_end, mark):
+    write_table(Path("t"), values)
+    written = Path("t").read_bytes()
+    assert [line.split()[0] for line in written.splitlines()] == sorted(key.encode() for key in values)
+    assert read_table(write("t", mark + written.decode().replace("\n", line_end))) == values
+
+
+@quick
+@given(st.dictionaries(keys, keys, min_size=1))
+def test_data_directories_round_trip(utt2spk):
+    data = DataDir({"utt2spk": utt2spk, "text": dict.fromkeys(utt2spk, "")}, Path("d"))
+    data.write(data.path)
+    assert DataDir.read(data.path) == data and read_spk2utt(data.path / "spk2utt") == utt2spk
+
+
+@quick
+@given(st.floats(0, 1e9), st.booleans(), st.integers(1, 23))
+def test_confs_round_trip(dither, snip_edges, num_ceps):
+    options = MfccOptions(dither=dither, snip_edges=snip_edges, num_ceps=num_ceps)
+    assert read_conf(write("c", "\n".join(conf_lines(options))), MfccOptions()) == dataclasses.asdict(options)
+
+
+@quick
+@given(st.dictionaries(st.tuples(keys, keys), st.tuples(st.booleans(), st.floats(-1e9, 1e9, width=32)), min_size=1))
+def test_trials_and_scores_round_trip(rows):
+    (enroll_ids, enroll), (test_ids, test) = (number_names(list(side)) for side in zip(*rows, strict=True))
+    is_target, scores = map(np.array, zip(*rows.values(), strict=True))
+    trials = Trials(enroll_ids, test_ids, enroll, test, is_target)
+    trials.write(Path("trials"))
+    trials.write(Path("scores"), scores)
+    found = read_trials(Path("trials"))
+    assert found.pairs() == list(rows) and found.is_target.tolist() == is_target.tolist()
+    assert read_scores(Path("scores"), found) == pytest.approx(scores, rel=1e-7)
+
+
 def valid_files():
     """By parser: the bytes of a small valid file."""
     matrix, plda = np.arange(24, dtype=np.float32).reshape(12, 2), Plda(np.ones(2), np.eye(2), np.ones(2))
@@ -89,11 +147,19 @@ def valid_files():
     def examples(path):
         return [decode_example(path.read_bytes()[h.offset :][: h.size]) for h in scan_examples(path)]
 
-    parsers = {"a": table, "t": table, "p": read_plda, "n": read_nnet3, "e": examples}
+    trials = read_trials(write("l", "a b target\nb a nontarget\n"))
+    write("s", 'test,"enroll",score\nb,a,0.5\na,b,-1\n')
+    write("w", "a b 0.5 target\nb a -1 nontarget\n")
+    write("c", "--dither=0 # none\n--num-ceps=20\n--channel=0\n")
+    write("y", "a: &x {b: [1, 2020-01-01, !!float 3]}\nc: {<<: *x, d: 'e'}\n")
+    parsers = {"a": table, "t": table, "p": read_plda, "n": read_nnet3, "e": examples, "l": read_trials}
+    parsers |= dict.fromkeys("sw", lambda path: read_scores(path, trials))
+    parsers["c"] = lambda path: read_conf(path, MfccOptions())
+    parsers["y"] = lambda path: parse_yaml(read_text(path), path)
     return {name: (parser, Path(name).read_bytes()) for name, parser in parsers.items()}
 
 
-@pytest.mark.parametrize("kind", "atpne")
+@pytest.mark.parametrize("kind", "atpnelswcy")
 def test_damaged_files_are_read_or_refused_but_never_crash(kind):
     (parser, content), rng, refused = valid_files()[kind], np.random.default_rng(0), 0
     for _ in range(600):

@@ -115,17 +115,20 @@ def test_export_and_back(kaldi, cli, experiment, features, network):
 def test_kaldi_reproduces_an_exported_protonet_from_audio_to_scores(kaldi, cli, experiment):
     cli("export", "--format", "kaldi", experiment / "protonet", "nnet")
     data, ours = experiment / "data/test", experiment / "protonet"
-    pipeline = Path("nnet/feature_pipeline").read_text().strip().replace("DATA", str(data))
-    project = "ivector-subtract-global-mean nnet/mean.vec ark:k.ark ark:- |"
-    project += " transform-vec nnet/transform.mat ark:- ark:- |"
-    kaldi(f"""compute-mfcc-feats --config=nnet/mfcc.conf scp:{data}/wav.scp ark:- |
-            compute-vad --config=nnet/vad.conf ark:- ark:v.ark
-        nnet3-xvector-compute --min-chunk-size=25 \
-            'nnet3-copy --nnet-config=nnet/extract.config nnet/final.raw - |' '{pipeline}' ark:k.ark
-        {project} ivector-normalize-length ark:- ark:p.ark
+    kaldi(f"""mkdir own
+        compute-mfcc-feats --config=nnet/mfcc.conf scp:{data}/wav.scp ark,scp:own/feats.ark,own/feats.scp
+        compute-vad --config=nnet/vad.conf scp:own/feats.scp ark,scp:own/vad.ark,own/vad.scp
+        nnet/extract_xvectors.sh own from_audio
+        nnet/extract_xvectors.sh {data} from_our_features
+        ivector-subtract-global-mean nnet/mean.vec scp:from_our_features/xvector.scp ark:- |
+            transform-vec nnet/transform.mat ark:- ark:- | ivector-normalize-length ark:- ark:p.ark
         cut -d' ' -f1,2 {data}/trials | ivector-plda-scoring nnet/plda ark:p.ark ark:p.ark - scores
         ivector-mean ark:{data}/spk2utt scp:{ours}/xvectors_test/xvector.scp ark:spk.ark ark,t:counts""")
-    assert_same_tables(table(ours / "xvectors_test/xvector.scp"), table("k.ark"), 1e-4)
+    expected = table(ours / "xvectors_test/xvector.scp")
+    # Kaldi's own features differ by its random dither, and by the compression of ours.
+    assert_same_tables(table("from_audio/xvector.scp"), expected, 0.03)
+    assert_same_tables(table("own/vad.scp"), table(data / "vad.scp"), 0.12)
+    assert_same_tables(table("from_our_features/xvector.scp"), expected, 1e-4)
     assert_same_tables(table(ours / "xvectors_test/spk_xvector.scp"), table("spk.ark"), 1e-5)
     assert (ours / "xvectors_test/num_utts.ark").read_text().split() == Path("counts").read_text().split()
     assert np.allclose(score_column("scores"), score_column(ours / "scores_plda"), atol=0.01, rtol=1e-3)

@@ -10,13 +10,27 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import h5py
 import numpy as np
 import psutil
 import pytest
 
+import pyspk
 from pyspk.kaldi.text_tables import read_table
 from pyspk.util.files import locked
-from tests.helpers import ENVIRONMENT, ROOT, TINY, data_dir, run_script, table, visible_files, wav, write
+from tests.helpers import (
+    ENVIRONMENT,
+    ROOT,
+    TINY,
+    assert_same_tables,
+    data_dir,
+    relative_error,
+    run_script,
+    table,
+    visible_files,
+    wav,
+    write,
+)
 
 XVECTOR_ONLY = ["--set", "protonet.enabled=false", "--set", "relation.enabled=false"]
 
@@ -103,26 +117,32 @@ def test_new_trials_keep_the_users_calibration_and_the_earlier_results(cli, corp
 
 @pytest.mark.parametrize("prepared", [False, True])
 def test_features_made_by_kaldi(kaldi, cli, corpus, prepared):
+    write("vad.conf", "--vad-energy-threshold=8.5")  # Not pyspk's own, so it shows whether vad.scp was used.
     for part in ("train", "test"):
         cli("prepare-folder", corpus / part, part)
         kaldi(f"""compute-mfcc-feats --config={ROOT}/conf/mfcc.conf scp:{part}/wav.scp ark:- |
                 copy-feats --compress=true ark:- ark,scp:{part}/raw.ark,{part}/feats.scp
-            compute-vad --config={ROOT}/conf/vad.conf scp:{part}/feats.scp ark,scp:{part}/vad.ark,{part}/vad.scp
-            rm {part}/wav.scp {part}/spk2utt {part}/utt2session""")
+            compute-vad --config=vad.conf scp:{part}/feats.scp ark,scp:{part}/vad.ark,{part}/vad.scp
+            rm {part}/wav.scp {part}/spk2utt {part}/utt2session
+            mkdir {part}_no_sil
+            apply-cmvn-sliding --center=true --cmn-window=300 scp:{part}/feats.scp ark:- |
+                select-voiced-frames ark:- scp:{part}/vad.scp ark,scp:{part}/no_sil.ark,{part}_no_sil/feats.scp""")
         if prepared:
-            kaldi(f"""apply-cmvn-sliding --center=true --cmn-window=300 scp:{part}/feats.scp ark:- |
-                    select-voiced-frames ark:- scp:{part}/vad.scp ark,scp:{part}/no_sil.ark,{part}/new.scp
-                mv {part}/new.scp {part}/feats.scp; rm {part}/vad.scp""")
+            kaldi(f"cp {part}_no_sil/feats.scp {part}; rm {part}/vad.scp")
     command = ["run.sh", "--config", TINY, *XVECTOR_ONLY, "--train-data", "train", "--test-data", "test"]
     if prepared:
         assert "--prepared-feats true" in run_script(*command, status=1)
     output = run_script(*command, *(["--prepared-feats", "true"] if prepared else []))
     assert "Using the features in" in output and results()["final"]["eer"] < 25
+    with h5py.File("exp/egs/egs.hdf5") as egs:
+        first = table("train_no_sil/feats.scp")[egs["utterances"].asstr()[egs["utterance"][0]]]
+        assert egs["length"][0] == len(first) and np.allclose(egs["frames"][: len(first)], first, atol=0.05)
+    cli("extract", "--no-cmn", "--no-vad", "exp/final", "test_no_sil", "ark:expected.ark")
+    assert_same_tables(table("exp/xvector/xvectors_test/xvector.scp"), table("expected.ark"), 1e-3)
     audio = sorted((corpus / "test").rglob("*.wav"))[0]
     cli.refuses("verify", "exp/final", audio, audio, saying="unknown settings")
-    cli("set-features", "--mfcc-config", ROOT / "conf/mfcc.conf", "exp/final")
-    assert "CMN over 300" in cli("set-features", "--mfcc-config", ROOT / "conf/mfcc.conf", "exp/final")
-    assert cli("verify", "exp/final", audio, audio).startswith("same speaker")
+    cli("set-features", "--mfcc-config", ROOT / "conf/mfcc.conf", "--vad-config", "vad.conf", "exp/final")
+    assert relative_error(pyspk.load("exp/final").embed(audio), table("expected.ark")[audio.stem]) < 0.05
 
 
 def test_ark_egs_in_stage_2_and_as_egs_dir(corpus):

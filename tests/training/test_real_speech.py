@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from pyspk.cli.main import run
 from pyspk.data.opening import open_data
@@ -69,23 +71,31 @@ def test_method_learns(cli, speech, method):
     assert_learnt("model", 0.2)
 
 
+def first_layer_likeness(model, other):
+    first, second = (load_file(f"{name}/weights.safetensors")["encoder.0.conv.weight"] for name in (model, other))
+    return np.corrcoef(first.ravel(), second.ravel())[0, 1]
+
+
 def test_triplets_and_both_heads_learn_after_pre_training(cli, speech):
+    """With another seed, a second phase that started afresh would have nothing in common with the first."""
     for loss in ({"name": "triplet"}, {"name": "hard-triplet", "history": 2}):
-        mining = {"loss": loss, "batch": GROUPS, "learning_rate": 0.002, "steps": 300}
+        mining = {"loss": loss, "batch": GROUPS, "learning_rate": 0.002, "steps": 300, "seed": 1}
         train(
             cli,
             speech / "egs",
             "train={steps: 100, network: {dense: [32], output: normalised}}",
             f"finetune={json.dumps(mining)}",
         )
-        assert_learnt("model", 0.45)
+        assert_learnt("model", 0.9 if loss["name"] == "triplet" else 0.45)  # Half of all triplets are right by chance.
+        assert 0.4 < first_layer_likeness("model", "model_pretrain") < 0.999
     for head, settings in (
         ("protonet", "steps: 300, loss: {distance: euclidean}"),
         ("relation", "steps: 700, join: concatenate, relation_width: 128"),  # It has to learn even what to compare.
     ):
-        fresh = f"{head}={{epochs: 999, keep_embedding: false, learning_rate: 0.003, {settings}}}"
+        fresh = f"{head}={{epochs: 999, keep_embedding: false, learning_rate: 0.003, seed: 1, {settings}}}"
         cli("train-meta", "--head", head, *COMMON, "--set", fresh, speech / "egs", "model_pretrain", head)
         assert_learnt(head, 0.45 if head == "protonet" else 0.3)
+        assert 0.4 < first_layer_likeness(head, "model_pretrain") < 0.999
 
 
 @pytest.mark.parametrize("source", ["waveform", "audio"])
