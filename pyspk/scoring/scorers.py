@@ -12,6 +12,10 @@ _BLOCK_BYTES = 1 << 18
 
 
 class Scorer(ABC):
+    """`is_symmetric` says that two single utterances score the same whichever is enrolled."""
+
+    is_symmetric = False
+
     @abstractmethod
     def prepare_tests(self, vectors: Array, counts: Array) -> Array:
         """The test side of `pairs` and `matrix`, against enrolments that average `counts` utterances."""
@@ -41,6 +45,8 @@ class Scorer(ABC):
 class CosineScorer(Scorer):
     """After subtracting the back end's mean and, with `lda`, applying its transform."""
 
+    is_symmetric = True
+
     def __init__(self, backend: Backend, lda: bool = False) -> None:
         if lda and backend.transform is None:
             raise UserError("LDA scoring needs transform.mat: name a trained back end with --backend-dir or --model.")
@@ -60,6 +66,8 @@ class MultiCropScorer(CosineScorer):
 
 class PldaScorer(Scorer):
     """Kaldi's log-likelihood ratio, rearranged as one dot product a trial."""
+
+    is_symmetric = True
 
     def __init__(self, backend: Backend) -> None:
         if backend.plda is None:

@@ -14,7 +14,7 @@ from pyspk.util.errors import UserError, first_few
 
 BACKENDS = ("cosine", "lda", "plda", "relation")
 NORMS = ("snorm", "asnorm")
-_COHORT_BLOCK = 1024
+_COHORT_BLOCK = 512
 _LEAST_DEVIATION = 1e-6
 
 
@@ -24,6 +24,11 @@ class Side:
 
     prepared: Array
     moments: Array | None = None
+
+    @classmethod
+    def joined(cls, sides: list["Side"]) -> "Side":
+        moments = [side.moments for side in sides if side.moments is not None]
+        return cls(np.concatenate([side.prepared for side in sides]), np.concatenate(moments) if moments else None)
 
     def normalise(self, scores: Array, rows: Array) -> Array:
         if self.moments is None:
@@ -84,6 +89,8 @@ class System:
         prepared = self.scorer.prepare_tests(vectors, counts)
         if self.cohort is None:
             return Side(prepared)
+        if self.scorer.is_symmetric:  # Rows of scores are far faster to rank than columns.
+            return Side(prepared, self.enrolments(vectors, np.ones(len(vectors))).moments)
         for_cohort = prepared if (counts == 1).all() else self.scorer.prepare_tests(vectors, np.ones(1))
         moments = [self._moments(self.scorer.matrix(self._enrolled_cohort, block).T) for block in _blocks(for_cohort)]
         return Side(prepared, np.concatenate(moments))
@@ -108,6 +115,13 @@ class System:
             raise UserError(f"enrolment embeddings have size {enroll.shape[1:]}, test embeddings {test.shape[1:]}.")
         return self.compare(self.enrolments(enroll, counts), self.tests(test, counts), enroll_rows, test_rows)
 
+    def _score_among(self, vectors: Array, enroll_rows: Array, test_rows: Array) -> Array:
+        """For a symmetric scorer: an utterance that is on both sides meets the cohort once."""
+        enroll = Side.joined([self.enrolments(block, np.ones(len(block))) for block in _blocks(vectors)])
+        tests = np.concatenate([self.scorer.prepare_tests(block, np.ones(1)) for block in _blocks(vectors)])
+        test = Side(tests, enroll.moments)
+        return self.compare(enroll, test, enroll_rows, test_rows)
+
     def score_trials(
         self, trials: Trials, enroll: Vectors, test: Vectors, num_utts: Mapping[str, int] | None = None
     ) -> Array:
@@ -115,6 +129,9 @@ class System:
         test_keys = match_ids(trials.test_ids, test.rows, "test embedding")
         if num_utts is not None and (missing := [key for key in enroll_keys if key not in num_utts]):
             raise UserError(f"--num-utts has no count for {len(missing)} enrolments: {first_few(missing)}.")
+        if enroll is test and not num_utts and self.scorer.is_symmetric:
+            used, rows = np.unique([test.rows[key] for key in enroll_keys + test_keys], return_inverse=True)
+            return self._score_among(test.values[used], rows[trials.enroll], rows[len(enroll_keys) :][trials.test])
         return self.score(
             enroll.values[[enroll.rows[key] for key in enroll_keys]],
             np.array([num_utts[key] if num_utts else 1 for key in enroll_keys], np.float64),

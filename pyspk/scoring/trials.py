@@ -241,10 +241,12 @@ def read_scores(source: str | Path, trials: Trials) -> Array:
         if not enroll.names:
             raise UserError(f"{source} holds no scores.")
         pairs = enroll.codes().astype(np.int64) * len(test.names) + test.codes()
-        order = np.argsort(pairs, kind="stable")
+        order = np.argsort(pairs)
         pairs, scores = pairs[order], np.concatenate(blocks)[order]
         if (clash := (pairs[1:] == pairs[:-1]) & ~np.isclose(scores[1:], scores[:-1], atol=1e-6)).any():
-            raise columns.error_at(int(order[1:][clash].min()), "this pair already has another score. Keep one.")
+            raise columns.error_at(
+                int(np.maximum(order[1:], order[:-1])[clash].min()), "this pair already has another score. Keep one."
+            )
     rows = _positions(trials.enroll_ids, enroll.names)[trials.enroll]
     cols = _positions(trials.test_ids, test.names)[trials.test]
     wanted = np.where((rows < 0) | (cols < 0), -1, rows * len(test.names) + cols)
