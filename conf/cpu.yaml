@@ -1,14 +1,12 @@
 # For a few hours of speech from a few hundred speakers, on a CPU. docs/results.md shows what each part gains.
 
-# Without CMN the long-term spectrum, which says much about a voice, stays in; random channels keep the network from
-# relying on the microphone.
+# Without CMN the long-term spectrum, which says much about a voice, stays in. Training in many conditions keeps the
+# network from relying on the microphone instead.
 features: {kind: fbank, conf: fbank_16k.conf, vad: silero, cmn_window: 0}
 augment: {speeds: [0.92, 1.08], copies: 2, reverb: 0.75, rt60: [0.15, 1.8], additive: 0.3, noise_snr: [5, 25]}
 egs: {dtype: float16}
 
 train:
-  # With few speakers, a trained embedding layer discards directions that unseen speakers need. So the embedding is the
-  # pooling layer, and the back end whitens it without reducing it.
   network:
     encoder: xvector-small
     layers: [[256, 3, 1], [256, 3, 3], [1024, 1, 1]]
@@ -16,24 +14,33 @@ train:
     normalise_input: true
     dense: [256]
     output: normalised
-  projection: {dim: 512, shrinkage: 0.1}
+  # With few speakers, a trained embedding layer discards directions that unseen speakers need. So an estimated one
+  # replaces it after training.
+  projection: {dim: 512}
   loss: {name: aam-softmax, margin: 0.2}
   # Neighbouring frames say much the same, so arithmetic goes further on many short chunks and on every third frame.
   batch: {size: 160, chunk_frames: [39, 39]}
   frame_step: 3
-  augment: &conditions {noise: 0.5, babble: 0.15, equaliser: 0.35, codec: 0.3, band_limit: 0.25, channel: 0.3, ripple: 0.3}
+  augment: &conditions
+    noise: 0.35
+    babble: 0.05
+    equaliser: 0.25
+    codec: 0.2
+    band_limit: 0.25
+    channel: 0.3
+    ripple: 0.3
   optimiser: adamw
   learning_rate: 3.0e-3
   weight_decay: 0.05
   schedule: cosine
   warmup: 0.1
-  epochs: 10
-  steps: 16000
-  validations: 7
+  epochs: 15
+  steps: 24000
+  validations: 4
   tolerance: 0.3
 
 protonet: &episodes
-  dense: [2048]
+  dense: [512]
   keep_embedding: true
   loss: {distance: cosine}
   join: compare
@@ -51,9 +58,9 @@ relation: *episodes
 
 backend:
   lda_dim: null
-  shrinkage: 0.1
-  chunks: 12000
-  chunk_frames: 300
-  systems: [cosine, lda, lda_asnorm, plda, relation]
-  preferred_system: lda_asnorm
-  top: 100
+  shrinkage: 1
+  chunks: 20000
+  chunk_frames: 200
+  systems: [cosine, cosine_asnorm, plda, plda_asnorm, relation]
+  preferred_system: plda_asnorm
+  top: 300

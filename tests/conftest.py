@@ -11,8 +11,9 @@ import pytest
 
 from pyspk.cli.main import run
 from pyspk.data.demo import make_demo
+from pyspk.data.opening import open_data
 from pyspk.util.files import locked
-from tests.helpers import TINY, run_script
+from tests.helpers import SMALL_DEFAULT, TINY, run_script
 
 
 def _lacking(what, remedy):
@@ -114,3 +115,23 @@ def experiment(built_once, corpus):
 def model(experiment, tmp_path):
     """A trained model that the test may change."""
     return Path(shutil.copytree(experiment / "final", tmp_path / "model"))
+
+
+@pytest.fixture(scope="session")
+def small_default_run(built_once, libri7):
+    """data/ of real speech, and model/: a small form of the default one, calibrated on other speakers."""
+
+    def build(root):
+        data = open_data(libri7 / "train")
+        several = [own for own in data.spk2utt().values() if len(own) > 8]
+        data.subset([key for own in several[:12] for key in own[:3]]).write(root / "data")
+        data.subset([key for own in several[12:28] for key in own[:3]]).write(root / "others")
+        for command in (
+            ["make-features", *SMALL_DEFAULT, "--train-data", root / "data", root / "data", root / "mfcc"],
+            ["get-egs", *SMALL_DEFAULT, root / "data", root / "egs"],
+            ["train-xvector", *SMALL_DEFAULT, root / "egs", root / "model"],
+            ["calibrate", root / "model", root / "others"],
+        ):
+            assert run(list(map(str, command))) == 0
+
+    return built_once("small-default-run", build)

@@ -152,5 +152,24 @@ SMALL_NETWORKS = {
 }
 
 
+_SMALL_TRAINING = {
+    "network": {"layers": [[32, 3, 1], [32, 3, 3], [64, 1, 1]], "dense": [32]},
+    "batch": {"size": 32},
+    "steps": 200,
+    "epochs": 99,
+    "validations": 1,
+    "precision": "fp32",
+    "projection": {"dim": 48, "chunks": 600, "chunk_frames": 100},
+}
+SMALL_DEFAULT = [
+    "--config",
+    ROOT / "conf/cpu.yaml",
+    "--set",
+    f"train={json.dumps(_SMALL_TRAINING)}",
+    "--set",
+    "augment=null",
+]
+
+
 def history(model):
     return json.loads(Path(model, "training.json").read_text())["history"]

@@ -30,7 +30,7 @@ _SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
 _CHANNEL_DIRECTIONS = 4
 _MOST_TRIALS = 100_000
 _LEAST_SPEECH_FRAMES = 50
-_MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.25
+_WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.05, 0.25
 
 
 def recordings_of(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> Recordings:
@@ -88,17 +88,18 @@ def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, A
 
 
 def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
-    """The threshold that lets 1% of strangers pass in the worst condition, unless that misses over 25% in one.
+    """The threshold that lets 1% of strangers pass in the worst condition, or up to 5% to keep misses under 25%.
 
     At even odds, a shift between these speakers and a user's would let many more strangers pass.
     """
-    wanted, affordable = [0.0], []
+    wanted, least, affordable = [0.0], [0.0], []
     for name in CONDITIONS:
         strangers, targets = llrs[(condition == name) & ~is_target], llrs[(condition == name) & is_target]
         if len(strangers) and len(targets):
-            wanted.append(float(np.quantile(strangers, 1 - _MOST_FALSE_ACCEPTS)))
+            wanted.append(float(np.quantile(strangers, 1 - _WANTED_FALSE_ACCEPTS)))
+            least.append(float(np.quantile(strangers, 1 - _MOST_FALSE_ACCEPTS)))
             affordable.append(float(np.quantile(targets, _MOST_MISSES)))
-    return max(min([max(wanted), *affordable]), 0.0)
+    return max(min([max(wanted), *affordable]), *least)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,20 @@ _LEVELS = (-37, -12)
 _HIGH_BAND_HERTZ = 4500
 _LEAST_HIGH_BAND_DECIBELS = -35
 _FULL_SCALE_POWER = 32768.0**2
+# A tone has nearly all its power in a few of a window's frequencies. It matters if it is not far below the speech.
+_TONE_FREQUENCIES, _TONE_SHARE = 10, 0.98
+_MOST_TONE_SECONDS, _LEAST_TONE_DECIBELS = 0.15, -20
 
 
 def _decibels(ratio: float) -> float:
     return float(10 * np.log10(ratio + 1e-20))
+
+
+def _tone_seconds(powers: Array, speech_power: float) -> float:
+    """`powers` (windows, 4) is as `Inspection` measures them."""
+    power, slope_power, _, peak_power = powers.T
+    is_loud = power > speech_power * 10 ** (_LEAST_TONE_DECIBELS / 10)
+    return float((is_loud & (peak_power > _TONE_SHARE * slope_power)).sum()) * WINDOW_SECONDS
 
 
 class Inspector:
@@ -54,14 +64,16 @@ class Inspection:
         self._speech = SpeechProbabilities(options.rate)
         self._window = round(WINDOW_SECONDS * options.rate)
         self._waiting = np.zeros(0, np.float32)
-        self._powers = [np.zeros((0, 3))]
+        self._powers = [np.zeros((0, 4))]
 
     def _measure(self, windows: Array) -> Array:
-        """(windows, 3): the power of each, and that of its slope in all and in the high band."""
+        """(windows, 4): the power of each, and that of its slope in all, in the high band, and in its peaks."""
         slope = np.diff(windows, axis=1) * np.hanning(self._window - 1).astype(np.float32)
         spectrum = magnitudes(slope, self._window) ** 2
         is_high = np.fft.rfftfreq(self._window, 1 / self._options.rate) > _HIGH_BAND_HERTZ
-        return np.column_stack([windows.var(axis=1), spectrum.sum(axis=1), spectrum[:, is_high].sum(axis=1)])
+        peaks = np.partition(spectrum, -_TONE_FREQUENCIES, axis=1)[:, -_TONE_FREQUENCIES:]
+        parts = (spectrum, spectrum[:, is_high], peaks)
+        return np.column_stack([windows.var(axis=1), *(part.sum(axis=1) for part in parts)])
 
     def hearing(self, blocks: Iterable[Array]) -> Iterator[Array]:
         for block in blocks:
@@ -80,7 +92,7 @@ class Inspection:
             is_speech[start:end] = True
         if is_speech.sum() * WINDOW_SECONDS < _LEAST_SPEECH_SECONDS:
             return "seems to hold no speech"
-        power, slope_power, high_power = powers[is_speech].mean(axis=0)
+        power, slope_power, high_power, _ = powers[is_speech].mean(axis=0)
         level = _decibels(power / _FULL_SCALE_POWER)
         if inspector.hears_level and not _LEVELS[0] <= level <= _LEVELS[1]:
             return f"is at {level:.0f} dB, and this model judges speech between {_LEVELS[0]} and {_LEVELS[1]} dB"
@@ -92,4 +104,6 @@ class Inspection:
             windows = np.minimum(taken * self._options.shift_samples // self._window, len(is_speech) - 1)
             if 1 - is_speech[windows].mean() > _MOST_OTHER_SOUND:
                 return "is mostly other sound than speech, which this model would take for the voice"
+            if _tone_seconds(powers[~is_speech], power) > _MOST_TONE_SECONDS:
+                return "holds a tone, which this model would take for part of the voice"
         return None

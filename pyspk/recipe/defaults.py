@@ -21,7 +21,9 @@ _TELEPHONE_RATE = 8000
 _SHORT_CLIP_SECONDS = 3
 # conf/cpu.yaml is tuned for about this much speech. More gets more steps, and much more needs no stored copies.
 _TUNED_HOURS, _MANY_HOURS = 6, 100
+_TUNED_STEPS = 24_000
 _MANY_SPEAKERS = 1000
+_FEWEST_FOR_PLDA = 200
 # With fewer speakers, too few validate to show that an adapted model is better than its parent.
 _FEWEST_TO_FINE_TUNE = 24
 _FEWEST_TO_META_LEARN = 100
@@ -100,8 +102,10 @@ def _for_adapting(survey: Survey) -> Default:
 def _for_a_cpu(survey: Survey) -> Default:
     default = Default("cpu.yaml")
     if survey.hours > 2 * _TUNED_HOURS:
-        steps = round(16_000 * min(survey.hours / _TUNED_HOURS, 16) ** 0.5, -3)
+        steps = round(_TUNED_STEPS * min(survey.hours / _TUNED_HOURS, 16) ** 0.5, -3)
         default.change("there is more speech to learn from", f"train.steps={steps:.0f}")
+    if survey.speakers < _FEWEST_FOR_PLDA:
+        default.change("PLDA needs more speakers", "backend.preferred_system=cosine_asnorm")
     if survey.hours > _MANY_HOURS:
         default.change("more copies would fill the disk", "augment.speeds=[]", "augment.copies=1")
     return default

@@ -12,6 +12,7 @@ from pyspk.util.errors import UserError
 log = logging.getLogger(__name__)
 EIGENVALUE_FLOOR = 1e-6
 EM_ITERATIONS = 10
+_UNSEEN_SHARE = 0.3
 
 
 def _diagonalise(within: Array, between: Array, name: str = "") -> tuple[Array, Array]:
@@ -27,25 +28,36 @@ def _diagonalise(within: Array, between: Array, name: str = "") -> tuple[Array, 
     return rotation[:, ::-1].T @ whiten, np.maximum(ratios[::-1], 0)
 
 
-def estimate_lda(statistics: SpeakerStatistics, dim: int | None, shrinkage: float = 0.0) -> Array:
-    """The projection (dim, input dim); without `dim` it keeps every dimension.
-
-    `shrinkage` adds that share of the mean within-speaker variance to every direction.
-    """
+def _covariances(statistics: SpeakerStatistics) -> tuple[Array, Array]:
+    """Within speakers, and between them."""
     counts, centred = statistics.counts, statistics.means - statistics.mean
-    input_dim = centred.shape[1]
-    supported = min(input_dim, len(counts) - 1, int(counts.sum()) - len(counts))
+    return statistics.within_scatter / counts.sum(), (centred.T * counts) @ centred / counts.sum()
+
+
+def _shrunk(covariance: Array, shrinkage: float) -> Array:
+    """With that share of the mean variance added to every direction."""
+    return covariance + shrinkage * np.trace(covariance) / len(covariance) * np.eye(len(covariance))
+
+
+def estimate_lda(statistics: SpeakerStatistics, dim: int | None, shrinkage: float = 0.0) -> Array:
+    """The projection (dim, input dim); without `dim` it keeps every dimension."""
+    counts = statistics.counts
+    supported = min(statistics.means.shape[1], len(counts) - 1, int(counts.sum()) - len(counts))
     if dim and dim > supported:
         log.info("LDA: the data supports %d dimensions, so that many are kept instead of %d", supported, dim)
         dim = supported
-    within = statistics.within_scatter / counts.sum()
-    within = within + shrinkage * np.trace(within) / input_dim * np.eye(input_dim)
-    return _diagonalise(within, (centred.T * counts) @ centred / counts.sum(), "LDA")[0][:dim]
+    within, between = _covariances(statistics)
+    return _diagonalise(_shrunk(within, shrinkage), between, "LDA")[0][:dim]
 
 
 def estimate_embedding_layer(statistics: SpeakerStatistics, dim: int, shrinkage: float) -> Array:
-    """The projection (dim, input dim)."""
-    return estimate_lda(statistics, None, shrinkage)[:dim]
+    """An LDA (dim, input dim) that needs no more speakers than dimensions.
+
+    Unseen speakers differ in other ways than the training speakers do. So it takes them to differ also in the
+    directions in which one speaker varies.
+    """
+    within, between = _covariances(statistics)
+    return _diagonalise(_shrunk(within, shrinkage), between + _UNSEEN_SHARE * within)[0][:dim]
 
 
 def estimate_plda(statistics: SpeakerStatistics) -> Plda:

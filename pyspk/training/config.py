@@ -58,9 +58,9 @@ class ProjectionConfig(Settings):
     """After training, one affine layer of `dim` outputs replaces the dense layers: an LDA of the pooling layer."""
 
     dim: Width = 512
-    shrinkage: PositiveFloat = 0.1
-    chunks: int = Field(default=12_000, ge=100)
-    chunk_frames: PositiveInt = 300
+    shrinkage: PositiveFloat = 0.2
+    chunks: int = Field(default=24_000, ge=100)
+    chunk_frames: PositiveInt = 200
 
 
 class RuntimeConfig(Settings):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pyspk.features.options import VOXCELEB_VAD
+from pyspk.features.silero import SileroOptions
 from pyspk.steps.config import load_config
 from pyspk.steps.held_out import HeldOut, choose
 from pyspk.util.errors import UserError
@@ -15,7 +16,7 @@ def test_shipped_configs_load_and_round_trip(path, tmp_path):
     config = load_config(path)
     config.write(tmp_path / "copy.yaml")
     assert load_config(tmp_path / "copy.yaml") == config and config.features.options().dim >= 30
-    assert config.features.vad_options() in (VOXCELEB_VAD, None)
+    assert config.features.vad_options() in (VOXCELEB_VAD, SileroOptions(), None)
 
 
 def test_yaml_as_editors_save_it():

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from pyspk.scoring import metrics
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.bootstrap import eer_interval, trial_speakers
-from pyspk.scoring.calibration import Calibration
+from pyspk.scoring.calibration import Calibration, Recordings
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer
 from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials
@@ -98,12 +98,18 @@ def test_calibration_recovers_the_gaussian_log_likelihood_ratio():
 def test_calibration_uses_a_quality_that_shifts_scores():
     rng = np.random.default_rng(0)
     scores, is_target = labelled(rng.normal(2, 1, 20000), rng.normal(0, 1, 20000))
-    durations = {"duration": (rng.uniform(1, 50, 40000), np.full(40000, 100))}
-    shifted = scores + np.log(durations["duration"][0])
-    assert (
-        np.abs(Calibration.fit(shifted, is_target, durations).apply(shifted, durations) - (2 * scores - 2)).mean()
-        < 0.05
-    )
+    frames, embeddings, rows = rng.uniform(1, 50, 40000), np.ones((40000, 1)), np.arange(40000)
+    sides = Recordings(embeddings, frames, rows), Recordings(embeddings, np.full(40000, 100), rows)
+    shifted = scores + np.log(frames)
+    llrs = Calibration.fit(shifted, is_target, ["duration"], sides).apply(shifted, sides)
+    assert np.abs(llrs - (2 * scores - 2)).mean() < 0.05
+
+
+def test_identification_names_no_more_strangers_as_more_people_enrol():
+    calibration, rng = Calibration([0, 1], stranger_llrs=[-3, 2.5]), np.random.default_rng(0)
+    for enrolled in (3, 30, 300):
+        best = rng.normal(-3, 2.5, (20000, enrolled)).max(axis=1)
+        assert np.mean(best >= calibration.identification_margin(enrolled)) == pytest.approx(0.02, abs=0.005)
 
 
 @pytest.mark.parametrize("top", [None, 4])

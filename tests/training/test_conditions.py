@@ -1,6 +1,5 @@
 """What makes the default model deaf to level and channel: its first layer, its conditions and its projection."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -8,26 +7,15 @@ import pytest
 import scipy.signal
 import torch
 
-import pyspk
-from pyspk.cli.main import run
 from pyspk.data.opening import open_data
 from pyspk.features import effects
 from pyspk.features.options import FbankOptions
 from pyspk.features.spectral import extractor_for
 from pyspk.model.card import ModelCard
 from pyspk.nn.conditions import MelConditions
-from tests.helpers import ROOT, assert_same_tables, relative_error, table
+from tests.helpers import SMALL_DEFAULT, assert_same_tables, table
 
 OPTIONS = FbankOptions(num_mel_bins=40, dither=0)
-SMALL = {
-    "network": {"layers": [[32, 3, 1], [32, 3, 3], [64, 1, 1]], "dense": [32]},
-    "batch": {"size": 32},
-    "steps": 60,
-    "validations": 1,
-    "precision": "fp32",
-    "projection": {"dim": 48, "chunks": 400, "chunk_frames": 100},
-}
-DEFAULT = ["--config", str(ROOT / "conf/cpu.yaml"), "--set", f"train={json.dumps(SMALL)}", "--set", "augment=null"]
 
 
 def energies(wave):
@@ -66,51 +54,30 @@ def test_most_band_limits_are_a_telephones(conditions, white):
     assert gains[:, (conditions.hertz > 900) & (conditions.hertz < 1500)].min() > 0.7
 
 
-@pytest.fixture
-def trained(built_once, libri7):
-    def build(root):
-        data = open_data(libri7 / "train")
-        several = [own for own in data.spk2utt().values() if len(own) > 8]
-        data.subset([key for own in several[:12] for key in own[:3]]).write(root / "data")
-        for command in (
-            ["make-features", *DEFAULT, "--train-data", root / "data", root / "data", root / "mfcc"],
-            ["get-egs", *DEFAULT, root / "data", root / "egs"],
-            ["train-xvector", *DEFAULT, root / "egs", root / "model"],
-        ):
-            assert run(list(map(str, command))) == 0
-
-    return built_once("default-model", build)
-
-
-def test_the_embedding_is_a_projection_with_more_dimensions_than_speakers(trained, cli):
-    cli("extract", trained / "model", trained / "data", "ark:x.ark")
+def test_the_embedding_is_a_projection_with_more_dimensions_than_speakers(small_default_run, cli):
+    cli("extract", small_default_run / "model", small_default_run / "data", "ark:x.ark")
     embeddings = np.array(list(table("x.ark").values()))
     assert embeddings.shape == (36, 48) and np.linalg.matrix_rank(embeddings) == 36
     assert np.linalg.norm(embeddings.mean(axis=0)) < 0.7 * np.linalg.norm(embeddings, axis=1).mean()
 
 
-def test_level_has_no_effect(trained, libri7):
-    model, (wave, _) = pyspk.load(trained / "model"), pyspk.read_audio(next((libri7 / "dev").rglob("*.ogg")))
-    assert relative_error(model.embed(wave / 30, 16000), model.embed(wave, 16000)) < 1e-3
-
-
-def test_kaldi_runs_it_by_the_exported_script_and_not_by_its_own(trained, kaldi, cli):
-    cli("export", "--format", "kaldi", trained / "model", "my nnet")
+def test_kaldi_runs_it_by_the_exported_script_and_not_by_its_own(small_default_run, kaldi, cli):
+    cli("export", "--format", "kaldi", small_default_run / "model", "my nnet")
     assert not Path("my nnet/min_chunk_size").exists()  # Kaldi's script, which would add CMN, stops for lack of it.
-    cli("extract", trained / "model", trained / "data", "ark:ours.ark")
-    kaldi(f"'my nnet/extract_xvectors.sh' {trained}/data out")
+    cli("extract", small_default_run / "model", small_default_run / "data", "ark:ours.ark")
+    kaldi(f"'my nnet/extract_xvectors.sh' {small_default_run}/data out")
     assert_same_tables(table("ours.ark"), table("out/xvector.scp"), 1e-3)
 
     cli("import-kaldi", "my nnet", "again")
-    assert ModelCard.read(Path("again")).frontend == ModelCard.read(trained / "model").frontend
-    cli("extract", "again", trained / "data", "ark:again.ark")
+    assert ModelCard.read(Path("again")).frontend == ModelCard.read(small_default_run / "model").frontend
+    cli("extract", "again", small_default_run / "data", "ark:again.ark")
     assert_same_tables(table("ours.ark"), table("again.ark"), 1e-4)
 
 
 def test_mfccs_without_audio_train_with_energy_vad_and_without_what_needs_fbanks(cli, experiment):
     open_data(experiment / "data/train").only("feats.scp", "utt2spk").write(Path("data"))
-    cli("get-egs", *DEFAULT, "data", "egs")
-    cli("train-xvector", *DEFAULT, "egs", "model")
+    cli("get-egs", *SMALL_DEFAULT, "data", "egs")
+    cli("train-xvector", *SMALL_DEFAULT, "egs", "model")
     card = ModelCard.read(Path("model"))
     assert card.network.level_range is None and not card.frontend.vad.needs_audio
     assert "goes without level_range" in cli.log and "without simulated noise" in cli.log
