@@ -9,6 +9,7 @@ from pyspk.cli.common import (
     DIRECTORY,
     PATH,
     config_options,
+    job_options,
     ngpu_option,
     path_root_option,
     read_config,
@@ -23,6 +24,7 @@ _valid_data_option = click.option("--valid-data", type=DIRECTORY, help="Unseen s
 @config_options
 @click.option("--format", "egs_format", type=_FORMAT, help="[default: the config's]")
 @click.option("--prepared-feats", type=bool, default=False, help="feats.scp is normalised and free of silence.")
+@job_options
 @path_root_option
 @click.argument("data", type=DIRECTORY)
 @click.argument("egs", type=PATH)
@@ -31,18 +33,22 @@ def get_egs(
     overrides: tuple[str, ...],
     egs_format: str | None,
     prepared_feats: bool,
+    nj: int,
+    cmd: str | None,
     path_root: Path,
     data: Path,
     egs: Path,
 ) -> None:
     """Apply CMN, drop silence, and pack DATA for training."""
     from pyspk.data.opening import open_data
+    from pyspk.jobs.launchers import JobOptions
     from pyspk.steps.get_egs import get_egs
 
     overrides += (f"egs.format={egs_format}",) if egs_format else ()
     overrides += ("features.prepared=true",) if prepared_feats else ()
     settings = read_config(config, overrides)
-    get_egs(settings, open_data(data, path_root, settings.data.name_pattern), egs, prefer_stored=config is None)
+    source = open_data(data, path_root, settings.data.name_pattern)
+    get_egs(settings, source, egs, JobOptions(nj, cmd), prefer_stored=config is None)
 
 
 @group.command("convert-egs")

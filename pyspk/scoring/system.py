@@ -98,9 +98,10 @@ class System:
     def compare(self, enroll: Side, test: Side, enroll_rows: Array, test_rows: Array) -> Array:
         """The score of row `enroll_rows[i]` against row `test_rows[i]`, for each i."""
         scores = self.scorer.indexed(enroll.prepared, test.prepared, enroll_rows, test_rows)
-        if self.cohort is None:
-            return scores
-        return 0.5 * (enroll.normalise(scores, enroll_rows) + test.normalise(scores, test_rows))
+        if self.cohort is not None:
+            for block, enrolled, tested in zip(*map(_blocks, (scores, enroll_rows, test_rows)), strict=True):
+                block[:] = 0.5 * (enroll.normalise(block, enrolled) + test.normalise(block, tested))
+        return scores
 
     def compare_all(self, enroll: Side, test: Side) -> Array:
         """(enrolments, tests)"""

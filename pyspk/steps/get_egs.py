@@ -10,11 +10,13 @@ from pyspk.data.entries import data_digest
 from pyspk.egs import ark, hdf5
 from pyspk.egs.config import EgsConfig
 from pyspk.egs.opening import egs_files, open_egs
-from pyspk.egs.packing import pack_egs
+from pyspk.egs.packing import pack_egs, with_enough_utterances
 from pyspk.egs.store import with_enough_rows
+from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_outputs
 from pyspk.jobs.records import Step
 from pyspk.steps.config import Config
+from pyspk.steps.egs_jobs import prepared_rows
 from pyspk.steps.frontends import training_frontend, training_source
 from pyspk.util.errors import UserError
 from pyspk.util.files import stat_digest
@@ -39,13 +41,18 @@ def _write_egs(source: Path, target: Path, inputs: dict[str, Any], write: Callab
         step.run(write_with_marker)
 
 
-def get_egs(config: Config, data: DataDir, target: Path, prefer_stored: bool = False) -> None:
+def get_egs(config: Config, data: DataDir, target: Path, jobs: JobOptions, prefer_stored: bool = False) -> None:
     if config.egs.source != "features":
         data = data.without(*FEATURE_TABLES)
     frontend = training_frontend(config, data, prefer_stored)
     source = training_source(config, frontend, data)
     inputs = {"data": data_digest(source), "front end": frontend.as_json(), "settings": config.egs.as_json()}
-    _write_egs(data.path, target, inputs, lambda folder: pack_egs(source, frontend, config.egs, folder, target))
+
+    def write(folder: Path) -> None:
+        used = with_enough_utterances(source, config.egs.min_utterances)
+        pack_egs(prepared_rows(used, frontend, config.egs, target, jobs), used, frontend, config.egs, folder, target)
+
+    _write_egs(data.path, target, inputs, write)
 
 
 def convert_egs(source: Path, target: Path, config: EgsConfig, min_chunks: int) -> None:

@@ -132,9 +132,12 @@ class Jobs:
         elif numbers := [number for number in self._numbers if not self._step(number).is_done()]:
             self._run_elsewhere(numbers)
 
+    def files(self, suffix: str) -> list[Path]:
+        """One for each job, in the order of their shares."""
+        return [Path(f"{self._batch}.{number}{suffix}") for number in self._numbers]
+
     def merged_table(self, suffix: str) -> Table:
-        tables = (read_table(Path(f"{self._batch}.{number}{suffix}")) for number in self._numbers)
-        return {key: value for table in tables for key, value in table.items()}
+        return {key: value for path in self.files(suffix) for key, value in read_table(path).items()}
 
     def report_skipped(self, path: Path) -> None:
         """If too much was lost, the jobs concerned run again next time: a failing command may have been mended."""

@@ -163,6 +163,17 @@ def test_waveform_egs_crop_and_pad(cli, source):
     assert np.corrcoef(fast.read_row(2, 8, 40).ravel()[::4], audio["a"][1600:9600:5])[0, 1] > 0.9
 
 
+@pytest.mark.parametrize("settings", ["{dtype: float16}", "{source: waveform, max_seconds: 1}", "{source: audio}"])
+def test_jobs_pack_the_same_egs(cli, settings):
+    for number, key in enumerate(["a-1", "a-2", "b-1", "b-2", "c-1"]):
+        wav(f"folder/{key[0]}/{key}.wav", np.zeros(16000) if key == "b-1" else speech_like(2, seed=number))
+    for jobs in (1, 2):
+        cli("get-egs", "--nj", jobs, "--set", f"egs={settings}", "folder", f"egs{jobs}")
+    assert open_egs(Path("egs2")).identity == open_egs(Path("egs1")).identity
+    assert list(read_table(Path("egs2.skipped"))) == ["b-1"] and Path("egs2/log/get_egs.2.log").is_file()
+    assert not list(Path("egs2").rglob("*.rows"))
+
+
 def test_validation_speakers_are_in_no_egs(experiment):
     valid = set(open_data(experiment / "data/valid")["utt2spk"].values())
     assert len(valid) == 5 and valid.isdisjoint(open_egs(experiment / "egs").index.speakers)
