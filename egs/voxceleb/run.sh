@@ -67,7 +67,7 @@ if begin 1 "compute features and VAD, also of augmented copies"; then
 fi
 
 if [ -z "$egs_dir" ] && begin 2 "pack the egs"; then
-  "$steps/get_egs.sh" --config "$conf" "$data/train_aug" "$egs"
+  "$steps/get_egs.sh" --config "$conf" "${jobs[@]}" "$data/train_aug" "$egs"
 fi
 
 if begin 3 "train the x-vector"; then

@@ -14,6 +14,7 @@ from pyspk.util.settings import Unread
 POOLING_LAYER = -1
 KALDI_BATCH_NORM_EPSILON = 1e-3
 MAX_DENSE_LAYERS = 16
+Join = Literal["concatenate", "compare", "correct"]
 
 
 class NetworkConfig(ChoosingSettings):
@@ -31,7 +32,7 @@ class NetworkConfig(ChoosingSettings):
     output: Literal["hidden", "linear", "normalised", "unit"] = "hidden"
     norm_epsilon: PositiveFloat = KALDI_BATCH_NORM_EPSILON
     embedding_layer: int = Field(default=0, ge=POOLING_LAYER)
-    relation: Literal["concatenate", "compare"] | None = None
+    relation: Join | None = None
     relation_width: Width = 512
 
     @model_validator(mode="after")

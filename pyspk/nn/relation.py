@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pyspk.nn.metric import ScaledCosine
 from pyspk.scoring.backend import check_dim
 from pyspk.scoring.scorers import Scorer
 from pyspk.util.arrays import Array
@@ -15,6 +16,7 @@ class RelationModule(nn.Module):
 
     "concatenate" joins the two as they are, as published. "compare" joins the product and the absolute difference of
     their unit-length forms, which carries over to unseen speakers better when there are few to train on.
+    "correct" adds what "compare" gives to a scaled cosine, and starts as that cosine alone.
     """
 
     def __init__(self, dim: int, width: int, join: str) -> None:
@@ -23,13 +25,17 @@ class RelationModule(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(2 * dim, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
         )
+        self.cosine = ScaledCosine() if join == "correct" else None
+        if self.cosine is not None:
+            nn.init.zeros_(self.layers[-1].weight)
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
         """(..., dim) twice, broadcast together -> (...)"""
         if self.join == "concatenate":
             return self.layers(torch.cat(torch.broadcast_tensors(support, query), dim=-1)).squeeze(-1)
         support, query = (functional.normalize(side, dim=-1) * side.shape[-1] ** 0.5 for side in (support, query))
-        return self.layers(torch.cat([support * query, (support - query).abs()], dim=-1)).squeeze(-1)
+        scores = self.layers(torch.cat([support * query, (support - query).abs()], dim=-1)).squeeze(-1)
+        return scores if self.cosine is None else scores + self.cosine(support, query)
 
 
 class RelationScorer(Scorer):

@@ -17,7 +17,7 @@ from pydantic import (
 
 from pyspk.egs.config import BatchConfig
 from pyspk.features.augment_config import Probability
-from pyspk.nn.config import MAX_DENSE_LAYERS, LossConfig, NetworkConfig
+from pyspk.nn.config import MAX_DENSE_LAYERS, Join, LossConfig, NetworkConfig
 from pyspk.nn.encoders import Width
 from pyspk.util.layers import Layers
 from pyspk.util.settings import Settings, Unread
@@ -171,7 +171,7 @@ class MetaConfig(LoopConfig):
     loss: HeadLossConfig = Field(default_factory=HeadLossConfig)
     dense: tuple[Width, ...] | None = Field(default=None, min_length=1, max_length=MAX_DENSE_LAYERS)
     keep_embedding: bool = False
-    join: Literal["concatenate", "compare"] = "concatenate"
+    join: Join = "concatenate"
     relation_width: Width = 512
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4

@@ -143,6 +143,14 @@ def test_a_relation_score_does_not_depend_on_its_batch(join):
     assert scorer.pairs(vectors[1:2], vectors[3:4])[0] == pytest.approx(matrix[1, 3], abs=1e-6) and matrix.std() > 1e-3
 
 
+def test_a_correcting_relation_module_starts_as_the_cosine_and_can_leave_it():
+    module, (support, query) = RelationModule(6, 16, "correct"), torch.randn(2, 20, 6)
+    cosines = torch.cosine_similarity(support, query)
+    assert (module(support, query) - 10 * cosines).std() < 1e-5
+    module(support, query).square().sum().backward()
+    assert module.layers[-1].weight.grad.abs().max() > 0
+
+
 @pytest.mark.parametrize(
     "options", [MfccOptions(dither=0.0), FbankOptions(dither=0.0), FbankOptions(dither=0.0, use_energy=True)]
 )

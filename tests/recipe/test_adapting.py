@@ -1,0 +1,45 @@
+"""./run.sh --init: the model that a user starts from is replaced only on evidence."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyspk
+from pyspk.data.demo import make_demo
+from pyspk.model.card import model_identity
+from tests.helpers import run_script
+
+
+def adapt(parent, train, corpus, *options):
+    run_script(
+        "run.sh", "--work-dir", ".", "--init", parent, "--train-data", train, "--test-data", corpus / "test", *options
+    )
+    return json.loads(Path("exp/results.json").read_text())
+
+
+def strangers_to_the_parent(speakers):
+    make_demo(Path("demo"), train_speakers=speakers, test_speakers=2)
+    for folder in list(Path("demo/train").glob("*/")):
+        folder.rename(folder.with_name(f"new-{folder.name}"))
+    return Path("demo/train").absolute()
+
+
+def test_a_few_speakers_only_calibrate(model, corpus):
+    (model / "system.json").unlink()
+    first, second = sorted((corpus / "test").rglob("*.wav"))[:2]
+    assert pyspk.load(model).verify(first, second).llr is None
+    results = adapt(model, strangers_to_the_parent(6), corpus)
+    assert {row["model"] for row in results["systems"]} == {"parent"}
+    before, after = (pyspk.load(path).verify(first, second) for path in (model, "exp/final"))
+    assert after.score == before.score and after.llr is not None
+
+
+def test_fine_tuning_that_does_harm_is_not_chosen(model, corpus):
+    shutil.copytree(corpus / "train", "train")
+    harmful = ["--set", "train={steps: 3, learning_rate: 1.0}", "--set", "data.valid_speakers=8"]
+    results = adapt(model, Path("train").absolute(), corpus, *harmful, "--set", "backend.chunks=200")
+    rates = {
+        name: min(row["eer"] for row in results["systems"] if row["model"] == name) for name in ("parent", "xvector")
+    }
+    assert rates["xvector"] > rates["parent"] and results["final"]["model"] == "parent"
+    assert model_identity(Path("exp/final")) == model_identity(model)
