@@ -12,10 +12,11 @@ from pyspk.diarization.turns import TIME_PRECISION
 from pyspk.diarization.windows import Windows
 from pyspk.util.arrays import Array, unit_length
 
-# The cosine distance between two long samples of one voice, as from two sessions.
-SAME_VOICE_DISTANCE = 0.3
-# Embeddings with a large common part all lie close together. Their limit is this multiple of the noise ratio.
-_MOST_DISTANCE_BY_NOISE = 1.2
+# The cosine distance between two long samples of one voice, as from two sessions, at each scatter. It is smaller where
+# all embeddings have a large part in common.
+_SCATTERS, _SAME_VOICE_DISTANCES = (0, 0.1, 0.3), (0, 0.05, 0.3)
+# It is also at least this share of the usual distance between the recording's clusters.
+_SHARE_OF_USUAL_DISTANCE = 0.35
 # A centroid is noisier than one of independent windows: they overlap, and the more there are, the odder a cluster
 # can be by chance. So its noise counts this multiple of the logarithm of their number.
 _NOISE_ALLOWANCE, _LEAST_NOISE_ALLOWANCE = 0.43, 1.4
@@ -87,12 +88,22 @@ def small_clusters(windows: Windows, least: int) -> Array:
     return np.concatenate(labels)
 
 
+def _same_voice_distance(directions: Array, weights: Array, scatter: float) -> float:
+    by_scatter = np.interp(scatter, _SCATTERS, _SAME_VOICE_DISTANCES)
+    if len(directions) == 1:
+        return float(by_scatter)
+    first, second = np.triu_indices(len(directions), 1)
+    distances = 1 - (directions @ directions.T)[first, second]
+    usual = np.quantile(distances, 0.5, weights=weights[first] * weights[second], method="inverted_cdf")
+    return float(max(by_scatter, _SHARE_OF_USUAL_DISTANCE * usual))
+
+
 def _merge(windows: Windows, labels: Array, count: SpeakerCount, threshold: float | None) -> Array:
     sums, weights = _sums(windows, labels)
     directions, owner = unit_length(sums), np.arange(len(sums))
     scatter = scatter_of(windows, labels)
     noise_ratio = scatter / (1 - scatter)
-    same_voice = min(SAME_VOICE_DISTANCE, _MOST_DISTANCE_BY_NOISE * noise_ratio) if threshold is None else 1 - threshold
+    same_voice = _same_voice_distance(directions, weights, scatter) if threshold is None else 1 - threshold
     allowance = max(_NOISE_ALLOWANCE * np.log(len(windows)), _LEAST_NOISE_ALLOWANCE)
 
     def excesses(cluster: int) -> Array:

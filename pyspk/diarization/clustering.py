@@ -9,7 +9,7 @@ from pyspk.diarization.agglomerative import Tree
 from pyspk.diarization.centroids import alike_pairs, merge_centroids, reassign, scatter_of, small_clusters
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.vbx import VbxSettings, plda_space, vbx
-from pyspk.diarization.windows import Windows
+from pyspk.diarization.windows import Windows, all_pairs
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.scorers import Scorer
 from pyspk.util.arrays import Array, unit_length
@@ -23,7 +23,7 @@ _LEAST_CLUSTER_WINDOWS = 4
 # AHC stops part of the way from the scores of strangers to those of one speaker, and well below the latter.
 _STRANGER_QUANTILE, _SHARE_OF_THE_WAY, _LEAST_DEVIATIONS = 0.25, 0.5, 2.0
 _UPPER_DEVIATION_QUANTILE = 0.84
-_VBX_WITH_PLDA = VbxSettings(fa=0.3, fb=4, loop_probability=0.8)
+_VBX_WITH_PLDA = VbxSettings(fa=0.2, fb=7, loop_probability=0.8)
 _VBX_WITHOUT_PLDA = VbxSettings(fa=0.2, fb=4, loop_probability=0.8)
 
 
@@ -56,7 +56,7 @@ class Clustering:
         if len(windows) <= count.least:
             return np.arange(len(windows))
         directions = Windows(windows.times, unit_length(backend.centre(windows.embeddings.astype(np.float64))))
-        if self.method == "centroid":
+        if self.method == "centroid" or (self.method == "vbx" and len(windows) < _LEAST_CLUSTER_WINDOWS):
             return merge_centroids(directions, count, self.threshold)
         if self.method == "vbx":
             return _by_vbx(windows, directions, count, backend)
@@ -67,9 +67,7 @@ class Clustering:
         rows = windows.long_rows(at_least=count.least + 1)
         size = min(len(rows), max(_MOST_COMPARED_WINDOWS, count.least))
         rows = rows[np.linspace(0, len(rows) - 1, size).round().astype(int)]
-        vectors, ones = windows.embeddings[rows], np.ones(size)
-        scores = scorer.matrix(scorer.prepare_enrolments(vectors, ones), scorer.prepare_tests(vectors, ones))
-        scores = (scores + scores.T) / 2
+        scores = all_pairs(scorer, windows.embeddings[rows])
         labels = np.full(len(windows), -1)
         if self.method == "spectral":
             from pyspk.diarization.spectral import nme_spectral  # scikit-learn is slow to import.

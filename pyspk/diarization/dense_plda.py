@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import eigh
 
+from pyspk.diarization.windows import all_pairs
 from pyspk.kaldi.plda import Plda
 from pyspk.scoring.backend import Backend, check_dim
 from pyspk.scoring.scorers import PldaScorer
@@ -35,4 +36,4 @@ def dense_plda_scores(plda: Plda, vectors: Array, target_energy: float) -> Array
         kept = axes[: np.count_nonzero(np.cumsum(variances) <= target_energy * variances.sum()) + 2]
         plda, vectors = _in_subspace(plda, kept), vectors @ kept.T
     scorer = PldaScorer(_AlreadyProjected(plda=plda))
-    return scorer.matrix(*scorer.prepare(vectors, np.ones(len(vectors)), vectors))
+    return all_pairs(scorer, vectors)

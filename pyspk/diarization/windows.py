@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyspk.diarization.turns import TIME_PRECISION
+from pyspk.scoring.scorers import Scorer
 from pyspk.util.arrays import Array, group_rows
 from pyspk.util.errors import UserError
 
@@ -25,6 +26,13 @@ def spread_windows(start: float, end: float) -> Array:
         return np.array([[start, end]])
     starts = np.linspace(start, end - WINDOW_SECONDS, steps + 1)
     return np.column_stack([starts, starts + WINDOW_SECONDS])
+
+
+def all_pairs(scorer: Scorer, embeddings: Array) -> Array:
+    """(n, dim) -> symmetric scores (n, n)"""
+    ones = np.ones(len(embeddings))
+    scores = scorer.matrix(scorer.prepare_enrolments(embeddings, ones), scorer.prepare_tests(embeddings, ones))
+    return (scores + scores.T) / 2
 
 
 @dataclass(frozen=True)
