@@ -1,6 +1,6 @@
 """Simulated conversations with their reference, from a folder that has a sub-folder a speaker.
 
-python -m benchmarks.conversations SPEAKERS OUT [--count 28] [--seed 0] writes OUT/audio/*.flac and OUT/reference.rttm.
+python -m benchmarks.conversations SPEAKERS OUT writes OUT/audio/*.wav and OUT/reference.rttm.
 """
 
 from collections.abc import Iterator, Sequence
@@ -86,17 +86,22 @@ def write_conversations(
         name = f"talk{number:02}"
         chosen = {str(speaker): voices[speaker] for speaker in rng.choice(usable, size, replace=False)}
         samples, references[name] = simulate(chosen, turns_a_speaker * (size + 1), rng)
-        soundfile.write(out / "audio" / f"{name}.flac", degrade(samples, rng) if degraded else samples, RATE)
+        soundfile.write(out / "audio" / f"{name}.wav", degrade(samples, rng) if degraded else samples, RATE)
     write_rttm(out / "reference.rttm", references)
+
+
+def two_to_eight(count: int) -> list[int]:
+    return [2 + number % 7 for number in range(count)]
 
 
 @click.command()
 @click.option("--count", default=28, help="Conversations, of 2 to 8 speakers in turn.")
 @click.option("--seed", default=0)
+@click.option("--degraded", is_flag=True, help="Put each on a telephone line or in a noisy room.")
 @click.argument("speakers", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
-def main(count: int, seed: int, speakers: Path, out: Path) -> None:
-    write_conversations(speakers, out, [2 + number % 7 for number in range(count)], seed)
+def main(count: int, seed: int, degraded: bool, speakers: Path, out: Path) -> None:
+    write_conversations(speakers, out, two_to_eight(count), seed, degraded=degraded)
 
 
 if __name__ == "__main__":

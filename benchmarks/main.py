@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.diarization import diarization, long_diarization
 from benchmarks.extraction import campplus, xvector
 from benchmarks.features import egs, features
 from benchmarks.measure import print_header
@@ -17,7 +18,7 @@ from benchmarks.verification import verify
 from pyspk.cli.main import keep_freed_memory
 
 USUAL = [verify, campplus, xvector, features, scoring, trials, egs, training, start]
-BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, size, growth, gpu]}
+BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, size, growth, diarization, long_diarization, gpu]}
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -26,7 +27,7 @@ _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_ty
 @click.option("--model", type=_DIRECTORY, help="A calibrated model that verify also times.")
 @click.argument("names", type=click.Choice(list(BY_NAME)), nargs=-1)
 def main(corpus: Path | None, model: Path | None, names: tuple[str, ...]) -> None:
-    """Run the named benchmarks, or all but size, growth and gpu. Kaldi is on PATH or in PYSPK_KALDI_BIN."""
+    """Run the named benchmarks, or the quick ones. Kaldi is on PATH or in PYSPK_KALDI_BIN."""
     keep_freed_memory()
     print_header()
     with tempfile.TemporaryDirectory() as folder:

@@ -9,13 +9,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pyspk.data.audio import AudioLoader
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.hearing import MixingLoader, Spans, Speech, embed_windows, find_speech
 from pyspk.diarization.naming import enrolled_names, voice_sample, with_names
-from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn, turns_from_windows
+from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn, turns_from_windows, turns_of_detected_speech
 from pyspk.inference.doubts import Inspection
 from pyspk.inference.gallery import Gallery
 from pyspk.inference.recordings import Audio, name_of, sample_blocks
@@ -34,8 +32,6 @@ if TYPE_CHECKING:
     from pyspk.diarization.clustering import Clustering
 
 log = logging.getLogger(__name__)
-# The detector cuts off the soft beginnings and ends of words.
-_PADDING_SECONDS = 0.1
 _P_ENROLLED = 0.5
 
 
@@ -168,8 +164,7 @@ class DiarizingModel(SpeakerModel):
             log.warning("%s has too little speech for %d speakers", name, count.least)
         clusters = plan.clustering.labels(windows, count, self._backend, plan.scorer).astype(str).tolist()
         if segments is None:
-            padded = np.clip(windows.times + np.array([-_PADDING_SECONDS, _PADDING_SECONDS]), 0, speech.seconds)
-            turns = turns_from_windows(padded, clusters, plan.max_pause)
+            turns = turns_of_detected_speech(windows.times, clusters, speech.seconds, plan.max_pause)
         else:
             turns = turns_from_windows(windows.times, clusters)
         if plan.gallery is None:

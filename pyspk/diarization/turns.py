@@ -11,6 +11,8 @@ from pyspk.util.arrays import Array
 TIME_PRECISION = 1e-6
 # A speaker's pause up to this long is part of their turn.
 MAX_PAUSE_SECONDS = 1.5
+# The speech detector cuts off the soft beginnings and ends of words.
+_PADDING_SECONDS = 0.1
 
 
 class Turn(NamedTuple):
@@ -51,3 +53,9 @@ def turns_from_windows(windows: Array, speakers: Sequence[str], max_pause: float
             turns[-1] = last._replace(end=cut)
             turns.append(Turn(cut, max(last.end, end), speaker))
     return [turn for turn in turns if turn.end - turn.start > TIME_PRECISION]
+
+
+def turns_of_detected_speech(windows: Array, speakers: Sequence[str], seconds: float, max_pause: float) -> list[Turn]:
+    """As `turns_from_windows`, for what a speech detector found in a recording of `seconds`."""
+    padded = np.clip(windows + np.array([-_PADDING_SECONDS, _PADDING_SECONDS]), 0, seconds)
+    return turns_from_windows(padded, speakers, max_pause)

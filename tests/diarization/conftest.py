@@ -25,5 +25,5 @@ def campplus(built_once):
 
 @pytest.fixture(scope="session")
 def talks(built_once, libri7):
-    """audio/talk00.flac has one speaker and audio/talk01.flac three. reference.rttm says who they are."""
+    """audio/talk00.wav has one speaker and audio/talk01.wav three. reference.rttm says who they are."""
     return built_once("talks", lambda path: write_conversations(libri7 / "train", path, [1, 3], turns_a_speaker=2))

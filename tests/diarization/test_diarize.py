@@ -34,7 +34,7 @@ def small_model():
 
 
 def samples_of(talks, name):
-    return soundfile.read(talks / f"audio/{name}.flac", dtype="int16")[0]
+    return soundfile.read(talks / f"audio/{name}.wav", dtype="int16")[0]
 
 
 def speakers(turns):
@@ -81,11 +81,11 @@ def test_enrolled_voices_get_their_names(cli, campplus, loaded, talks, libri7):
     known, absent = speakers(reference)[1], next(d for d in sorted((libri7 / "dev").iterdir()))
     cli("enroll", model, "people", "zoë", *sorted((libri7 / "train" / known).rglob("*.ogg"))[:2])
     cli("enroll", model, "people", "speaker1", next(absent.rglob("*.ogg")))
-    cli("diarize", "--enrolments", "people", model, talks / "audio/talk01.flac", "out.rttm")
+    cli("diarize", "--enrolments", "people", model, talks / "audio/talk01.wav", "out.rttm")
     found = read_rttm(Path("out.rttm"))["talk01"]
     assert speakers(found) == ["speaker2", "zoë", "speaker3"] and compare(reference, found).matches["zoë"] == known
     with pytest.raises(pyspk.UserError, match="no calibration"):
-        loaded.diarize(talks / "audio/talk01.flac", enrolments="people")
+        loaded.diarize(talks / "audio/talk01.wav", enrolments="people")
 
 
 def test_a_name_goes_to_the_likeliest_cluster_only():
