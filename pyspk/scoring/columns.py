@@ -1,6 +1,7 @@
 """Reading the columns of a trial or score list, in blocks, as people and spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -12,6 +13,8 @@ from pyspk.util.errors import UserError
 from pyspk.util.text import line_blocks, numbered_lines, text_blocks
 
 _SAMPLED_ROWS = 1000
+# As R writes tables.
+_QUOTED_CELLS = re.compile(r'(?:^|\s)"[^"]+"([\t ])"[^"]+"(?:\s|$)')
 _MAX_LINE_CHARACTERS = 100_000
 
 
@@ -60,7 +63,11 @@ class Columns:
         (number, first), second = head[0], head[1][1] if head[1:] else ""
         self.titles: list[str] = []
         self.delimiter = _header_delimiter(first, second)
-        if self.delimiter:
+        if quoted := _QUOTED_CELLS.search(first):
+            self.delimiter = quoted[1]
+            cells = _cells(first, self.delimiter)
+            self.titles = cells if is_header(_filled(cells), _cells(second, self.delimiter)) else []
+        elif self.delimiter:
             self.titles = _cells(first, self.delimiter)
         elif is_header(words := first.lstrip("# ").split(), second.split()):
             self.titles = words

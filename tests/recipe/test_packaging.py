@@ -10,9 +10,11 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
-from tests.helpers import ROOT, run_script, write
+from tests.helpers import ROOT, TINY, run_script, wav, write
 
 
 def shell(script, environment, **options):
@@ -42,6 +44,16 @@ def installed():
     return install
 
 
+def assert_verifies_and_diarizes(environment, corpus):
+    """With the model of a finished run in recipe/."""
+    first, second = (sorted((corpus / "test" / name).rglob("*.wav"))[:4] for name in ("voice016", "voice017"))
+    meeting = wav("meeting.wav", np.concatenate([soundfile.read(path)[0] for path in first + second]))
+    assert shell(f"pyspk verify recipe/exp/final {first[0]} {first[0]}", environment).startswith("same speaker")
+    shell(f"pyspk diarize --num-speakers 2 recipe/exp/final {meeting} turns.rttm", environment)
+    assert len({line.split()[7] for line in Path("turns.rttm").read_text().splitlines()}) == 2
+
+
+@pytest.mark.slow
 def test_from_a_wheel_through_the_readme(installed, corpus):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], check=True)
     [wheel] = Path().glob("pyspk_kaldi-*.whl")
@@ -49,6 +61,7 @@ def test_from_a_wheel_through_the_readme(installed, corpus):
     environment = installed(wheel)
     shell("pyspk init recipe", environment)
     assert "synthetic" in shell("./run.sh", environment, cwd="recipe")
+    assert_verifies_and_diarizes(environment, corpus)
     trained = json.loads(Path("recipe/exp/results.json").read_text())["systems"][0]
     shell("./run.sh --work-dir ../untrained --set train.steps=0 --stop-stage 3", environment, cwd="recipe")
     scoring = "score {0}/data/test/trials x/xvector.scp x/xvector.scp - | pyspk eval --json {0}/data/test/trials -"
@@ -72,10 +85,12 @@ def test_from_a_wheel_through_the_readme(installed, corpus):
     assert "True" in shell("python example.py", environment, cwd="recipe")
 
 
-def test_from_a_git_url(installed):
+@pytest.mark.slow
+def test_from_a_git_url(installed, corpus):
     environment = installed(f"git+{ROOT.as_uri()}")
-    shell("pyspk init recipe && cd recipe && ./run.sh --stop-stage 1", environment)
-    assert Path("recipe/exp/data/test/feats.scp").is_file() and os.access("recipe/egs/voxceleb/run.sh", os.X_OK)
+    shell(f"pyspk init recipe && cd recipe && ./run.sh --config {TINY}", environment)
+    assert_verifies_and_diarizes(environment, corpus)
+    assert all(os.access(f"recipe/{name}", os.X_OK) for name in ("egs/voxceleb/run.sh", "sid/compute_min_dcf.py"))
 
 
 def test_init_overwrites_nothing_and_any_path_will_do(cli):

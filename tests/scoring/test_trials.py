@@ -40,6 +40,8 @@ FORMS = {
     "full paths": lines("/my/corpus/{a}.FLAC .\\eval\\{b}.npy {label}\n"),
     "paths with spaces": lines("my own voice files/{a}.wav,my own voice files/{b}.wav,{label}\n"),
     "scores with labels": lines("{a} {b} 0.25 {label}\n"),
+    "quoted, with tabs": '"enroll"\t"test"\t"label"\n' + lines('"{a}"\t"{b}"\t"{label}"\n'),
+    "quoted, with spaces": lines('"{a}" "{b}" {label}\n', "TRUE", "FALSE"),
     "loose": "\n " + lines("{a}   {b} {label} \n\n").rstrip(),
 }
 
