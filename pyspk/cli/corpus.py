@@ -10,9 +10,9 @@ group = click.Group()
 
 
 @group.command("make-demo")
-@click.option("--train-speakers", type=COUNT, default=100)
-@click.option("--test-speakers", type=COUNT, default=20)
-@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option("--train-speakers", type=COUNT, default=100, help="Voices in OUT/train.")
+@click.option("--test-speakers", type=COUNT, default=20, help="Voices in OUT/test.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Another seed gives other voices.")
 @click.argument("out", type=PATH)
 def make_demo(train_speakers: int, test_speakers: int, seed: int, out: Path) -> None:
     """Generate synthetic voices in OUT/train and OUT/test."""
@@ -48,8 +48,8 @@ def prepare_librispeech(mirror: str, checksums: Path | None, corpus: Path, data:
 
 
 @group.command("prepare-voxceleb")
-@click.option("--vox1", type=DIRECTORY, required=True)
-@click.option("--vox2", type=DIRECTORY)
+@click.option("--vox1", type=DIRECTORY, required=True, help="The folder of VoxCeleb1.")
+@click.option("--vox2", type=DIRECTORY, help="That of VoxCeleb2, to train on it too.")
 @click.option("--trials", type=FILE, required=True, help="The O, E or H list.")
 @click.argument("out", type=PATH)
 def prepare_voxceleb(vox1: Path, vox2: Path | None, trials: Path, out: Path) -> None:

@@ -264,7 +264,13 @@ def fuse(
 
 
 @group.command()
-@click.option("--format", "layout", type=click.Choice(["text", "markdown", "latex", "csv"]), default="text")
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["text", "markdown", "latex", "csv"]),
+    default="text",
+    help="How to print it.",
+)
 @click.option("--intervals/--no-intervals", default=True, help="Show each EER's 95% interval.")
 @_cost_options
 @_experiment_arguments

@@ -27,14 +27,14 @@ from pyspk.jobs.stopping import stop_children, stop_cleanly_on_sigterm
 from pyspk.util.errors import UserError, nearest
 
 _SECTIONS = {
-    "Recipe": recipe,
-    "Steps of run.sh": stages,
     "Using a model": speakers,
     "Diarization": diarization,
     "Scoring": scoring,
     "Evaluation": evaluation,
     "Models": models,
     "Published models": importing,
+    "Recipe": recipe,
+    "Steps of run.sh": stages,
     "Features": features,
     "Training": training,
     "Data directories": data,
@@ -47,7 +47,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 class _Commands(click.Group):
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         for title, module in _SECTIONS.items():
-            listed = [(name, c.get_short_help_str(70)) for name, c in module.group.commands.items() if not c.hidden]
+            listed = [(name, c.get_short_help_str(120)) for name, c in module.group.commands.items() if not c.hidden]
             with formatter.section(title):
                 formatter.write_dl(listed)
 

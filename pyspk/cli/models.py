@@ -47,7 +47,13 @@ def import_kaldi(
 
 
 @group.command()
-@click.option("--format", "target_format", type=click.Choice(["kaldi", "onnx", "onnx-audio"]), required=True)
+@click.option(
+    "--format",
+    "target_format",
+    type=click.Choice(["kaldi", "onnx", "onnx-audio"]),
+    required=True,
+    help="onnx takes features, and onnx-audio samples.",
+)
 @click.argument("model", type=DIRECTORY)
 @click.argument("out", type=PATH)
 def export(target_format: str, model: Path, out: Path) -> None:

@@ -31,7 +31,7 @@ _feature_job_options = stacked(
     ),
     launcher_option,
 )
-_train_data_option = click.option("--train-data", type=DIRECTORY, required=True)
+_train_data_option = click.option("--train-data", type=DIRECTORY, required=True, help="The training data directory.")
 _valid_data_option = click.option("--valid-data", type=DIRECTORY, required=True, help="Unseen speakers, with trials.")
 _models_argument = click.argument("models", type=DIRECTORY, nargs=-1, required=True)
 

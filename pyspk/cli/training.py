@@ -92,7 +92,12 @@ def train_xvector(
 
 
 @group.command("train-meta")
-@click.option("--head", type=click.Choice(["protonet", "relation"]), required=True)
+@click.option(
+    "--head",
+    type=click.Choice(["protonet", "relation"]),
+    required=True,
+    help="Its settings are the config's section of that name.",
+)
 @config_options
 @_valid_data_option
 @ngpu_option

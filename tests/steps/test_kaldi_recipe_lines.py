@@ -1,6 +1,9 @@
 """Calls of the forms that Kaldi's voxceleb/v2 and sre16/v2 recipes make."""
 
 import gzip
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import pyspk
 from pyspk.kaldi.tables import read_array, write_arrays
 from pyspk.kaldi.text_tables import read_table
 from tests.helpers import (
+    ROOT,
     assert_same_tables,
     data_dir,
     relative_error,
@@ -150,6 +154,20 @@ def test_scoring_with_an_in_domain_mean(kaldi, cli):
     assert np.allclose(read_array("mean.vec"), read_array("kaldi.vec"), atol=1e-5)
     assert np.allclose(score_column("ours"), score_column("theirs"), atol=1e-3)
     cli.refuses("score", "--mean", "in.ark", "trials", "in.ark", "in.ark", "-", saying="compute-mean")
+
+
+def test_the_manuals_lines_for_sre16(cli, experiment):
+    for name in ("sre_combined", "sre16_major", "sre16_eval_enroll", "sre16_eval_test"):
+        source = "xvectors_train" if name == "sre_combined" else "xvectors_test"
+        shutil.copytree(experiment / "xvector" / source, f"exp/xvectors_{name}")
+    write("data/sre_combined/utt2spk", (experiment / "data/train/utt2spk").read_text())
+    tested = read_table(experiment / "data/test/utt2spk")
+    write("data/sre16_eval_test/trials", "".join(f"voice016 {key}\n" for key in tested))
+    [lines] = re.findall(r"SRE16's scoring.*?```sh\n(.*?)```", (ROOT / "docs/kaldi.md").read_text(), re.DOTALL)
+    for call in subprocess.check_output(["bash", "-c", f'pyspk() {{ echo "$@"; }}\n{lines}'], text=True).splitlines():
+        cli(*call.split())
+    is_target = [speaker == "voice016" for speaker in tested.values()]
+    assert all(pyspk.eer(score_column(name), is_target) < 25 for name in ("scores", "scores_adapt"))
 
 
 def test_compute_min_dcf():
