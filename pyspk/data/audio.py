@@ -138,17 +138,21 @@ class AudioLoader:
         check_rate(rate)
         return wave if rate == self.rate else soxr.resample(wave, rate, self.rate)
 
+    def convert(self, recording: Recording, channel: int | None = None) -> Iterator[Array]:
+        """Yield blocks (samples,). `channel` is one that a segment names."""
+        self.note_conversions(recording.rate, recording.channels, channel)
+        blocks = (self.pick_channel(block, channel) for block in recording.blocks)
+        if recording.rate == self.rate:
+            yield from blocks
+        else:
+            resampler = soxr.ResampleStream(recording.rate, self.rate, 1)
+            yield from map(resampler.resample_chunk, blocks)
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
     def stream(self, entry: str | Path) -> Iterator[Array]:
         """Yield the recording in blocks, so that its length does not matter."""
         with open_audio(entry) as recording:
-            self.note_conversions(recording.rate, recording.channels)
-            blocks = (self.pick_channel(block) for block in recording.blocks)
-            if recording.rate == self.rate:
-                yield from blocks
-            else:
-                resampler = soxr.ResampleStream(recording.rate, self.rate, 1)
-                yield from map(resampler.resample_chunk, blocks)
-                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            yield from self.convert(recording)
 
     def load(self, entry: str | Path) -> Array:
         return join_blocks(self.stream(entry))

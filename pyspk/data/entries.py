@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyspk.data.audio import plain_file, starts_as_audio
 from pyspk.data.datadir import DataDir
+from pyspk.data.skipped import MAX_LOST_SHARE
 from pyspk.kaldi.streams import split_offset
 from pyspk.kaldi.tables import split_range
 from pyspk.util.errors import UserError
@@ -51,17 +52,23 @@ def _is_installed(program: str, root: Path = Path()) -> bool:
     return program in _SHELL_WORDS or bool(shutil.which((root / program).absolute() if "/" in program else program))
 
 
-def check_programs(data: DataDir, root: Path) -> None:
-    """Refuse a wav.scp that calls a program that is not installed."""
+def check_programs(data: DataDir, root: Path, tolerated_share: float = MAX_LOST_SHARE) -> None:
+    """Refuse a wav.scp whose programs are not installed, unless a step could afford to lose the entries concerned."""
     installed = cache(lambda name: _is_installed(name, root))
-    for key, entry in data.tables.get("wav.scp", {}).items():
-        if plain_file(entry) is None:
-            for program in _programs(entry):
-                if not installed(program) and not ("/" in program and entry.startswith("cd ")):
-                    raise UserError(
-                        f"{data.path / 'wav.scp'}: '{key}' calls the program '{program}', which is not on PATH. "
-                        "Install it, or convert the audio and list the files."
-                    )
+    entries = data.tables.get("wav.scp", {})
+    missing = {
+        key: program
+        for key, entry in entries.items()
+        if plain_file(entry) is None
+        for program in _programs(entry)
+        if not installed(program) and not ("/" in program and entry.startswith("cd "))
+    }
+    if len(missing) > tolerated_share * len(entries):
+        key, program = next(iter(missing.items()))
+        raise UserError(
+            f"{data.path / 'wav.scp'}: '{key}' calls the program '{program}', which is not on PATH. "
+            "Install it, or convert the audio and list the files."
+        )
 
 
 def _missing_relative(data: DataDir, table: str, name: str, root: Path) -> UserError:

@@ -12,6 +12,8 @@ from pyspk.data.name_pattern import NamePattern
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
 
+_VOXCELEB2_FILE = re.compile(r"(.*/id\d{5}/[^/]+/\d+)\.m4a")
+
 
 def as_id(*parts: str) -> str:
     return re.sub(r"\s", "_", "-".join(parts))
@@ -37,10 +39,17 @@ def _labels(path: Path, folder: Path, pattern: NamePattern | None, need_speakers
     return [labels["speaker"], *([labels["session"]] if "session" in labels else parents)]
 
 
+def _without_voxceleb_originals(paths: list[Path]) -> list[Path]:
+    """VoxCeleb2 comes as M4A, and many keep a WAV copy beside each file."""
+    names = set(map(str, paths))
+    return [path for path in paths if not ((m4a := _VOXCELEB2_FILE.fullmatch(str(path))) and f"{m4a[1]}.wav" in names)]
+
+
 def scan_folder(folder: Path, name_pattern: str | None = None, need_speakers: bool = True) -> DataDir:
     """Folders between the speaker's and the file count as its session."""
     pattern = NamePattern(name_pattern) if name_pattern else None
-    files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in audio_files(folder)}
+    paths = _without_voxceleb_originals(list(audio_files(folder)))
+    files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in paths}
     if not files:
         raise UserError(f"{folder} has no wav.scp, no feats.scp and no audio ({' '.join(sorted(AUDIO_SUFFIXES))}).")
     ids = {p: utterance_id(parts[0], parts[1:], p.stem) if parts else as_id(p.stem) for p, parts in files.items()}

@@ -1,16 +1,24 @@
 """The audio of a data directory, utterance by utterance."""
 
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Protocol
 
-from pyspk.data.audio import AudioError, AudioLoader, join_blocks, open_audio
+import numpy as np
+
+from pyspk.data.audio import AudioError, AudioLoader, open_audio
 from pyspk.data.datadir import DataDir, Segment
+from pyspk.data.recording import BLOCK_VALUES, Recording
 from pyspk.util.arrays import Array
 
 # As in Kaldi's extract-segments.
 MAX_OVERSHOOT_SECONDS = 0.5
+# Half an hour of one channel at 16 kHz. Longer recordings wait in a temporary file.
+_MAX_HELD_BYTES = 1 << 27
+_SAMPLE_BYTES = 4
 
 
 class Blocks(Protocol):
@@ -29,23 +37,37 @@ class _DecodedOnce:
     """One recording that serves all its segments."""
 
     def __init__(self, entry: str, loader: AudioLoader) -> None:
-        self.loader, self.failure = loader, ""
+        self._loader, self._failure, self._samples = loader, "", 0
+        self._store = tempfile.SpooledTemporaryFile(_MAX_HELD_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._store.close)
         try:
             with open_audio(entry) as recording:
-                self.rate, self.samples = recording.rate, join_blocks(recording.blocks)
+                self._rate, self._channels = recording.rate, recording.channels
+                for block in recording.blocks:
+                    self._store.write(block.tobytes())
+                    self._samples += len(block)
         except AudioError as error:
-            self.failure = str(error)
+            self._failure = str(error)
+
+    def _blocks(self, start: int, end: int) -> Iterator[Array]:
+        """(samples, channels) for each block. There is at least one."""
+        step = BLOCK_VALUES // self._channels
+        for first in range(start, end, step) or [start]:
+            block = np.empty((min(step, end - first), self._channels), np.float32)
+            self._store.seek(first * self._channels * _SAMPLE_BYTES)
+            self._store.readinto(block.data)
+            yield block
 
     def cut(self, segment: Segment) -> Iterator[Array]:
-        if self.failure:
-            raise AudioError(self.failure)
-        seconds = len(self.samples) / self.rate
+        if self._failure:
+            raise AudioError(self._failure)
+        seconds = self._samples / self._rate
         end = seconds if segment.end is None else segment.end
         if segment.start >= seconds or end > seconds + MAX_OVERSHOOT_SECONDS:
             raise AudioError(f"the segment {segment.start}-{end} s lies outside its recording of {seconds:.2f} s")
-        self.loader.note_conversions(self.rate, self.samples.shape[1], segment.channel)
-        part = self.samples[int(segment.start * self.rate + 0.5) : int(end * self.rate + 0.5)]
-        yield self.loader.resample(self.loader.pick_channel(part, segment.channel), self.rate)
+        first, last = (min(int(time * self._rate + 0.5), self._samples) for time in (segment.start, end))
+        part = Recording(self._rate, self._channels, self._blocks(first, last))
+        yield from self._loader.convert(part, segment.channel)
 
 
 def utterance_audio(data: DataDir, loader: AudioLoader) -> Iterator[tuple[str, Blocks]]:

@@ -105,7 +105,7 @@ def validate_data_dir(
         raise UserError(f"{path} has neither wav.scp nor feats.scp.")
     check_agreement(data, strict=True)
     _check_values(data)
-    check_programs(data, path_root)
+    check_programs(data, path_root, tolerated_share=0)
     with_absolute_paths(data, path_root)
     for name in TABLES.keys() & data.tables.keys():
         _check_kaldi_layout(path / name, data[name])

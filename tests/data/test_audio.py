@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import soxr
 
 from pyspk.data import utterances
 from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.datadir import DataDir
 from pyspk.kaldi.text_tables import read_table
 from tests.helpers import data_dir, relative_error, speech_like, table, wav, write, write_m4a
 
@@ -85,6 +87,7 @@ def damaged_files():
         "nan": wav("nan.wav", np.array([0, np.nan] * 800), subtype="FLOAT"),
         "missing": Path("missing.wav").absolute(),
         "pipe": "echo own words >&2; false |",
+        "no-program": "absent-program a.sph |",
     }
 
 
@@ -93,7 +96,8 @@ def test_bad_audio_is_skipped_listed_and_counted(cli):
     cli("make-mfcc", data_dir("d", wav_scp=bad | {f"good{n}": good for n in range(250)}), "log", "mfcc")
     skipped = read_table(Path("mfcc/raw_mfcc_d.skipped"))
     assert set(skipped) == set(bad) and "own words" in skipped["pipe"]
-    assert "Skipped 11 of 261" in cli.log and len(table("d/feats.scp")) == 250
+    assert "absent-program: command not found" in skipped["no-program"]
+    assert "Skipped 12 of 262" in cli.log and len(table("d/feats.scp")) == 250
 
 
 def test_losing_over_a_twentieth_stops_the_step_until_it_is_mended(cli):
@@ -115,6 +119,18 @@ def test_a_recording_is_decoded_once_for_all_its_segments(cli, monkeypatch):
     )
     assert len(opened) == 2 and len(table("d/feats.scp")) == 30
     assert "outside its recording" in Path("d/data/raw_mfcc_d.skipped").read_text()
+
+
+def test_segments_of_a_long_recording_are_cut_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(utterances, "_MAX_HELD_BYTES", 1 << 20)
+    left = np.tile(speech_like(60), 10)
+    data_dir("d", wav_scp={"r": wav("r.wav", np.column_stack([left, -left]))}, segments="all r 0 -1\nb r 30 130 1\n")
+    tracemalloc.start()
+    audio = dict(utterances.utterance_audio(DataDir.read(Path("d")), AudioLoader(16000)))
+    assert sum(map(len, audio["all"]())) == len(left)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(left) and np.array_equal(np.concatenate(list(audio["b"]())), -left[480_000:2_080_000])
 
 
 def test_a_path_is_never_run():

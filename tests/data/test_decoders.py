@@ -18,6 +18,7 @@ from pyspk.data import recording
 from pyspk.data.audio import AudioError, AudioLoader, open_audio
 from pyspk.data.audio_files import audio_files
 from pyspk.data.corpora import voxceleb
+from pyspk.data.folder import scan_folder
 from pyspk.kaldi.text_tables import read_table
 from tests.helpers import ROOT, relative_error, speech_like, wav, write, write_m4a
 
@@ -288,7 +289,8 @@ def test_a_folder_gives_all_its_audio_and_names_what_it_leaves_out(caplog):
         write(f"in/{name}", "text")
     write("in/cover.jpg", bytes(99))
     assert list(audio_files(Path("in"))) == [path.absolute() for path in used]
-    assert sorted(Path(record.args[0]) for record in caplog.records) == sorted(path.absolute() for path in left_out)
+    named = [Path(record.args[0]) for record in caplog.records if record.name.startswith("pyspk")]
+    assert sorted(named) == sorted(path.absolute() for path in left_out)
 
 
 @pytest.mark.parametrize("copies", ["dev/aac", "dev/wav"])
@@ -297,3 +299,5 @@ def test_voxceleb2_with_wav_copies_gives_each_utterance_once(copies):
     copy = wav(f"vox/{copies}/id00012/video/00001.wav")
     expected = {"id00012-video-00001": str(copy), "id00012-video-00002": str(originals[1])}
     assert voxceleb(Path("vox"))["wav.scp"] == expected
+    if copies == "dev/aac":  # It can then be given as a plain folder too.
+        assert scan_folder(Path("vox/dev/aac"))["wav.scp"] == expected

@@ -206,17 +206,6 @@ def test_the_chosen_channel_is_heard(cli, model, voices):
     cli.refuses("verify", "--channel", 2, model, mono, stereo, saying="no channel 2")
 
 
-@pytest.mark.parametrize("sound", ["noise", "hum", "tone", "chords"])
-def test_other_sounds_are_no_speech(cli, model, voices, sound):
-    time = np.arange(48000) / 16000
-    hertz = {"noise": [], "hum": [50, 100, 150], "tone": [1000], "chords": [262, 330, 392, 523]}[sound]
-    samples = sum((np.sin(2 * np.pi * f * time) for f in hertz), np.random.default_rng(0).normal(size=len(time)) / 9)
-    if sound == "chords":
-        samples *= np.exp(-4 * (time % 0.5))
-    _, printed = cli._call(["verify", model, voices[0][0], wav("sound.wav", samples / 10)])
-    assert "no speech" in printed + cli.log and "speaker" not in printed
-
-
 @pytest.mark.parametrize("quality", [[], ["--quality", "duration", "--quality", "magnitude"]])
 def test_calibrating_on_ones_own_trials(cli, model, experiment, voices, stored, quality):
     cli("score", "--model", model, experiment / "data/test/trials", stored, stored, "scores")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from pyspk.features.frontend import Frontend
@@ -28,6 +29,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise UserError("this is a Git LFS pointer, not the weights. Run git lfs pull in its folder")
     try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
         # Training scripts store their arguments beside the weights; a Namespace is only their values.
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
             content = torch.load(str(path), map_location="cpu", weights_only=True)
