@@ -17,7 +17,8 @@ def init_recipe(target: Path) -> None:
     for name in _RECIPE_ENTRIES:
         source = shipped_root() / name
         if source.is_dir():
-            shutil.copytree(source, target / name, ignore=shutil.ignore_patterns(*_OUTPUT_FOLDERS))
+            outputs = shutil.ignore_patterns(*_OUTPUT_FOLDERS) if name == "egs" else None
+            shutil.copytree(source, target / name, ignore=outputs)
         else:
             shutil.copy(source, target / name)
         for path in (target / name, *(target / name).rglob("*")):

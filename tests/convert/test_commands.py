@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+import pyspk
 from pyspk.convert.kaldi_import import import_kaldi
+from pyspk.data.demo import example_speech
 from pyspk.features.silero import SileroOptions
 from pyspk.kaldi.plda import read_plda, write_plda
 from pyspk.kaldi.tables import write_array
@@ -17,6 +19,14 @@ from tests.convert import published
 from tests.helpers import ROOT, TINY, relative_error, table, wav, write
 
 STORED = ROOT / "tests/formats/v1/model"
+
+
+def test_load_and_verify_take_what_import_model_takes(cli):
+    published.publish("speechbrain-xvector", "source")
+    cli("import-model", "source", "model")
+    speech = wav("speech.wav", np.concatenate(example_speech(2)) / 32768)
+    assert np.array_equal(pyspk.load(Path("source")).embed(speech), pyspk.load("model").embed(speech))
+    assert cli("verify", "source", speech, speech).startswith("no decision") and "Imported" not in cli.log
 
 
 def test_without_vad_extraction_gives_the_publishers_embeddings(cli):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.helpers import ROOT, TINY, run_script, wav, write
+from tests.helpers import ROOT, TINY, run_script, visible_files, wav, write
 
 
 def shell(script, environment, **options):
@@ -96,6 +96,7 @@ def test_from_a_git_url(installed, corpus):
 def test_init_overwrites_nothing_and_any_path_will_do(cli):
     odd = Path("""it's a "recipe" $HOME;é""").absolute()
     cli("init", odd)
+    assert all(visible_files(odd / name) == visible_files(ROOT / name) for name in ("utils", "steps", "sid", "local"))
     cli.refuses("init", odd, saying="nothing is overwritten")
     assert "Stage 0" in run_script("run.sh", "--stop-stage", 0, root=odd)
 
