@@ -12,8 +12,18 @@ def as_image(features: Tensor) -> Tensor:
     return features.unsqueeze(3).permute(0, 3, 1, 2)
 
 
+class _PointwiseConv2d(nn.Conv2d):
+    """With AVX-512 and under 16 channels, torch 2.13 corrupts memory in the gradient of a strided one."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        if not (self.training and image.is_cpu):
+            return super().forward(image)
+        return nn.functional.conv2d(image[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
+
+
 def conv_norm(inputs: int, outputs: int, kernel: int, stride: Stride = 1) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+    convolution = _PointwiseConv2d if kernel == 1 else nn.Conv2d
+    return nn.Sequential(convolution(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 def _relu() -> nn.Module:
