@@ -3,12 +3,23 @@
 # It uses the pyspk of the active Python environment; without one, it builds .venv once.
 PYSPK_ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]:-$0}")" && pwd)
 
+# The usual build of torch is for CUDA 13, which needs driver 580 and compute capability 7.5. Else print another's index.
+pyspk_torch_index() {
+  nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | LC_ALL=C awk -F', *' '
+    /^[0-9]/ { if ($1 + 0 < 580 || $2 + 0 < 7.5) old = 1; if ($2 + 0 >= 10) recent = 1 }
+    END { if (old) print "https://download.pytorch.org/whl/" (recent ? "cu129" : "cu126") }'
+}
+
 # Usage: pyspk_pip_install PYTHON '.[EXTRA]'. A torch that is already installed stays as it is.
 pyspk_pip_install() (
   cd "$PYSPK_ROOT" || exit
   if torch=$("$1" -P -c 'import importlib.metadata as m; print(m.version("torch"))' 2>/dev/null); then
     "$1" -m pip install --quiet "torch==$torch" -e "$2"
   else
+    index=$(pyspk_torch_index || true)
+    if [ -n "$index" ] && ! "$1" -m pip install --quiet -c constraints.txt --index-url "$index" torch; then
+      echo "Warning: could not install the torch that this GPU needs from $index. The usual one follows." >&2
+    fi
     "$1" -m pip install --quiet -c constraints.txt -e "$2"
   fi
 )

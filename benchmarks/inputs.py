@@ -10,7 +10,7 @@ from pyspk.data.datadir import DataDir
 from pyspk.data.opening import open_data
 from pyspk.egs.hdf5 import write_hdf5
 from pyspk.egs.store import Index
-from pyspk.features.frontend import PREPARED
+from pyspk.features.frontend import Frontend
 from pyspk.kaldi.tables import write_arrays
 from pyspk.util.arrays import Array
 from pyspk.util.files import write_lines
@@ -58,12 +58,12 @@ def trials(path: Path, count: int, utterances: int, speakers: int, labelled: boo
     )
 
 
-def feature_egs(directory: Path, speakers: int, utterances: int, frames: int = 800) -> None:
-    """30-dimensional noise."""
-    rng, rows = np.random.default_rng(0), np.arange(utterances)
+def noise_egs(directory: Path, speakers: int, utterances: int, frontend: Frontend, dim: int, dtype: str) -> None:
+    """Utterances of 800 frames. With the type int16 they are waveforms."""
+    rng, rows, frames = np.random.default_rng(0), np.arange(utterances), 800
     names = [f"s{number}" for number in range(speakers)], [f"u{number}" for number in rows]
     index = Index(*names, rows % speakers, rows, rows, 0 * rows, np.full(utterances, frames))
-    directory.mkdir(exist_ok=True)
-    write_hdf5(
-        directory, (rng.standard_normal((frames, 30), np.float32) for _ in rows), lambda: index, 30, "float32", PREPARED
-    )
+    scale = 1000 if dtype == "int16" else 1
+    directory.mkdir()
+    values = (scale * rng.standard_normal((frames, dim), np.float32) for _ in rows)
+    write_hdf5(directory, values, lambda: index, dim, dtype, frontend)

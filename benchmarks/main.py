@@ -16,6 +16,7 @@ from benchmarks.sizes import growth, size, start
 from benchmarks.training import gpu, training
 from benchmarks.verification import verify
 from pyspk.cli.main import keep_freed_memory
+from pyspk.util.errors import UserError
 
 USUAL = [verify, campplus, xvector, features, scoring, trials, egs, training, start]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, size, growth, diarization, long_diarization, gpu]}
@@ -34,7 +35,10 @@ def main(corpus: Path | None, model: Path | None, names: tuple[str, ...]) -> Non
         shared = Shared(Path(folder), corpus, model)
         for benchmark in [BY_NAME[name] for name in names] or USUAL:
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                benchmark(shared)
+                try:
+                    benchmark(shared)
+                except UserError as error:
+                    raise click.ClickException(str(error)) from None
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import click
 from benchmarks import inputs
 from benchmarks.measure import PYSPK, measure
 from pyspk.config.files import shipped_root
+from pyspk.features.frontend import PREPARED
 
 
 def quoted(path: Path) -> str:
@@ -44,7 +45,7 @@ class Shared:
         """A folder with Kaldi's x-vector network as `nnet`, its import `model`, and generated `egs`."""
         folder = self.folder / "xvector"
         folder.mkdir()
-        inputs.feature_egs(folder / "egs", 300, 600)
+        inputs.noise_egs(folder / "egs", 300, 600, PREPARED, 30, "float32")
         settings = "train={network: {encoder: xvector-kaldi}, steps: 2, accumulate: 1}"
         measure(
             f"cd {quoted(folder)}; {PYSPK} train-xvector --set '{settings}' egs trained;"

@@ -1,26 +1,67 @@
 """Training steps on a CPU and on a GPU."""
 
-import sys
+import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from benchmarks import inputs, steps
+from benchmarks import inputs
 from benchmarks.measure import PYSPK, compare, measure, report
 from benchmarks.shared import Shared, quoted
-from pyspk.nn.config import NetworkConfig
-from pyspk.nn.devices import choose_dtype
-from pyspk.training.config import RuntimeConfig, TrainConfig
+from pyspk.config.files import shipped_root
+from pyspk.config.loading import parse_override
+from pyspk.nn.devices import choose_device, choose_dtype
+from pyspk.nn.network import Network
+from pyspk.steps.config import Config, load_config
+from pyspk.steps.frontends import configured_frontend
+from pyspk.training.feeder import Feeder
+from pyspk.training.loop import Trainer
+from pyspk.training.objectives import build_objective
+from pyspk.training.run import open_training
 from pyspk.util.files import write_lines
 
-CPU = torch.device("cpu")
+_VOXCELEB_SPEAKERS = 7323
+_GOAL_CHUNKS_A_SECOND = 33_000
+_XVECTOR, _COMPILED = "egs/voxceleb/conf/xvector.yaml", "runtime.compile=true"
+_ONE_LARGE_BATCH = "train={batch: {size: 128}, accumulate: 1}"
+# Shipped configs, and changes to them. VoxCeleb's egs are too large to be resident.
+_GPU_RUNS = [
+    (_XVECTOR, "runtime.resident=false"),
+    (_XVECTOR, "runtime.resident=false", _COMPILED),
+    (_XVECTOR, "runtime.resident=false", _ONE_LARGE_BATCH),
+    (_XVECTOR, "runtime.resident=false", _ONE_LARGE_BATCH, _COMPILED),
+    ("conf/gpu.yaml",),
+    ("conf/gpu.yaml", _COMPILED),
+    ("egs/voxceleb/conf/ecapa.yaml",),
+    ("egs/voxceleb/conf/ecapa.yaml", _COMPILED),
+]
 
 
-def _training_config(encoder: str, batch: int, frames: int, precision: str) -> TrainConfig:
-    batches = {"size": batch, "chunk_frames": (frames, frames)}
-    return TrainConfig.parse(
-        {"network": {"encoder": encoder}, "batch": batches, "precision": precision, "epochs": 1000}, ""
-    )
+def _seconds_of(step: Callable[[], None], count: int, device: torch.device) -> float:
+    """On a GPU by the clock, and otherwise in CPU time."""
+    clock = time.perf_counter if device.type == "cuda" else time.process_time
+    started = clock()
+    for _ in range(count):
+        step()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return clock() - started
+
+
+def _pyspk_step(egs: Path, config: Config, steps: int) -> tuple[float, float]:
+    """Seconds a step in the real loop once it is warm, and the share of them spent waiting for data."""
+    with open_training(egs, None, config.augment, config.runtime) as opened:
+        feeder = Feeder(opened.egs, opened.device, config.train.augment, config.augment, config.runtime.resident)
+        endless = config.train.model_copy(update={"epochs": 1e6, "steps": 10 * steps})
+        objective = build_objective(Network(endless.network, opened.feature_dim), feeder, endless)
+        trainer = Trainer(objective, dict, Path("unused"), config.runtime, opened.ranks)
+        batches = trainer.batches()
+        _seconds_of(lambda: trainer.update(batches), max(steps // 3, 2), opened.device)
+        trainer.waited_seconds = 0
+        seconds = _seconds_of(lambda: trainer.update(batches), steps, opened.device)
+    return seconds / steps, trainer.waited_seconds / seconds
 
 
 def _kaldi_step(network: Path) -> float:
@@ -44,43 +85,35 @@ def _kaldi_step(network: Path) -> float:
 
 
 def training(shared: Shared) -> None:
-    kaldi, dtype = _kaldi_step(shared.kaldi_network), choose_dtype("auto", CPU)
+    kaldi, batch = _kaldi_step(shared.kaldi_network), {"size": 32, "chunk_frames": (200, 200)}
     works = {"fp32": "a training step of `xvector-kaldi`, 32 chunks of 200 frames"}
-    if dtype != torch.float32:
-        works["auto"] = "the same in bf16"
+    if choose_dtype("auto", torch.device("cpu")) == torch.bfloat16:
+        works["bf16"] = "the same in bf16"
     for precision, work in works.items():
-        config = _training_config("xvector-kaldi", 32, 200, precision)
-        compare(
-            work, "Kaldi", kaldi, steps.pyspk_step(shared.kaldi_network / "egs", config, RuntimeConfig(), CPU, 6)[0]
-        )
+        train = {"network": {"encoder": "xvector-kaldi"}, "batch": batch, "precision": precision}
+        config = Config.parse({"train": train, "runtime": {"device": "cpu"}}, "")
+        compare(work, "Kaldi", kaldi, _pyspk_step(shared.kaldi_network / "egs", config, 6)[0])
+
+
+def time_config(name: str, *settings: str, speakers: int = _VOXCELEB_SPEAKERS, steps: int = 300) -> None:
+    """On generated egs of the kind that the config packs."""
+    config = load_config(shipped_root() / name, [parse_override(setting) for setting in settings])
+    frontend = configured_frontend(config)
+    options = frontend.audio_options()
+    layout = (options.dim, config.egs.dtype) if config.egs.source == "features" else (options.shift_samples, "int16")
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        inputs.noise_egs(Path(folder, "egs"), speakers, 2 * speakers, frontend, *layout)
+        seconds, waiting = _pyspk_step(Path(folder, "egs"), config, steps)
+    speed, goal = (
+        config.train.batch.size * config.train.accumulate / seconds,
+        _GOAL_CHUNKS_A_SECOND * (name == _XVECTOR),
+    )
+    work = ", ".join(f"`{words}`" for words in (name, *settings))
+    figures = f"{speed:,.0f} chunks/s", f"{waiting:.0%} waiting for data", f"{goal:,} on an H100" if goal else ""
+    report(work, "", *figures, met=speed >= goal)
 
 
 def gpu(shared: Shared) -> None:
-    if not torch.cuda.is_available():
-        sys.exit("Error: torch sees no CUDA GPU.")
-    device, torch.backends.cudnn.benchmark = torch.device("cuda"), True
-    inputs.feature_egs(Path("egs"), 7323, 15000)
-    rate = steps.matrix_rate(device, torch.bfloat16)
-    plain = 32 / steps.plain_step(NetworkConfig(), 7323, 32, 300, device, 200)
-    report(
-        torch.cuda.get_device_name(), f"bf16 {rate / 1e12:.0f} TFLOPS", f"plain loop at batch 32: {plain:.0f} chunks/s"
-    )
-    for batch, resident, compiled in (
-        (32, True, False),
-        (128, True, False),
-        (512, False, False),
-        (512, True, False),
-        (512, True, True),
-    ):
-        config, runtime = (
-            _training_config("xvector", batch, 300, "auto"),
-            RuntimeConfig(resident=resident, compile=compiled),
-        )
-        speed = batch / steps.pyspk_step(Path("egs"), config, runtime, device, 200)[0]
-        share = 3 * steps.forward_operations(config.network, 300) * speed / rate
-        report(
-            f"batch {batch}, resident {resident}, compiled {compiled}",
-            f"{speed:.0f} chunks/s",
-            f"{speed / plain:.1f}x",
-            f"{share:.0%} of the matrix rate",
-        )
+    report(torch.cuda.get_device_name(choose_device("cuda")), "", f"torch {torch.__version__}")
+    for run in _GPU_RUNS:
+        time_config(*run)

@@ -1,7 +1,10 @@
+import importlib.metadata
 import os
 
 # Tests run in parallel, one a core. This must precede the first import of numpy or torch.
 os.environ["OMP_NUM_THREADS"] = "1"
+if importlib.metadata.version("torch").endswith("+cpu"):  # Training would refuse a GPU that torch cannot use.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import shutil
 import subprocess

@@ -9,7 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from pyspk.egs.store import Egs, Index
+from pyspk.egs.frames import StoredFrames
+from pyspk.egs.store import Chunks, Egs, Index
 from pyspk.features.frontend import KALDI_RECIPE, Frontend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -91,12 +92,21 @@ class Hdf5Egs(Egs):
             self.frontend = Frontend.from_json(json.loads(file.attrs["frontend"]))
             self.identity, self._frames = str(file.attrs["identity"]), file["frames"]
             self.holds_utterances = bool(file.attrs["holds_utterances"])
-        self.dim, self.is_waveform = self._frames.shape[1], self._frames.dtype == np.int16
+            self._direct = StoredFrames(path, self._frames) if StoredFrames.can_read(self._frames) else None
+        self.dim, self.dtype = self._frames.shape[1], self._frames.dtype
+        self.is_waveform = self.dtype == np.int16
         self._first_frames = np.cumsum(self.index.length) - self.index.length
 
     def read_row(self, row: int, start: int, frames: int) -> Array:
         first = int(self._first_frames[row]) + start
-        return self._frames[first : first + frames]
+        if self._direct is None:
+            return self._frames[first : first + frames]
+        return self._direct[np.arange(first, first + frames)]
+
+    def read(self, chunks: Chunks) -> Array:
+        if self._direct is None:
+            return super().read(chunks)
+        return self._direct[(self._first_frames[chunks.rows] + chunks.starts)[:, None] + np.arange(chunks.frames)]
 
 
 class ChunkFileEgs(Egs):

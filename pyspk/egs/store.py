@@ -88,6 +88,7 @@ class Egs(ABC):
     dim: int
     frontend: Frontend
     identity: str
+    dtype: np.dtype = np.dtype(np.float32)
     is_waveform: bool = False
     holds_utterances: bool = False
 
@@ -96,8 +97,8 @@ class Egs(ABC):
         """(frames, dim)"""
 
     def read(self, chunks: Chunks) -> Array:
-        """(chunks, frames, dim), in float32."""
-        batch = np.empty((len(chunks.rows), chunks.frames, self.dim), np.float32)
+        """(chunks, frames, dim), in `dtype`: a GPU converts it for nothing."""
+        batch = np.empty((len(chunks.rows), chunks.frames, self.dim), self.dtype)
         for slot, (row, start) in enumerate(zip(chunks.rows.tolist(), chunks.starts.tolist(), strict=True)):
             batch[slot] = self.read_row(row, start, chunks.frames)
         return batch
@@ -110,10 +111,13 @@ class Subset(Egs):
         self._whole, self._rows = whole, rows
         self.index, self.dim, self.frontend = whole.index.select(rows), whole.dim, whole.frontend
         self.identity, self.is_waveform = f"{whole.identity}/{len(rows)}/{rows.sum()}", whole.is_waveform
-        self.holds_utterances = whole.holds_utterances
+        self.holds_utterances, self.dtype = whole.holds_utterances, whole.dtype
 
     def read_row(self, row: int, start: int, frames: int) -> Array:
         return self._whole.read_row(int(self._rows[row]), start, frames)
+
+    def read(self, chunks: Chunks) -> Array:
+        return self._whole.read(dataclasses.replace(chunks, rows=self._rows[chunks.rows]))
 
 
 def with_enough_rows(egs: Egs, minimum: int) -> Egs:

@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from pyspk.data.audio import INT16_SCALE, AudioLoader
+from pyspk.data.audio import INT16_SCALE
 from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
 from pyspk.features import effects, sounds
 from pyspk.features.augment_config import AugmentConfig
+from pyspk.features.clips import Clips
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -44,6 +44,32 @@ def sound_files(config: AugmentConfig) -> list[Path]:
     return [path for folder in (config.rir_dir, config.noise_dir) if folder for path in _clips(folder)]
 
 
+@dataclass
+class Corruption:
+    """What was drawn for one waveform, in the order in which it is applied. `noise` and `hiss` have its length."""
+
+    room: Array | None = None
+    noise: Array | None = None
+    snr: float = 0.0
+    peak_normalise: bool = False
+    smoothing_width: float = 0.0
+    hiss: Array | None = None
+    gain: float = 1.0
+
+    def apply(self, wave: Array) -> Array:
+        """The result has the length of `wave` and is aligned with it."""
+        if self.room is not None:
+            wave = effects.reverberate(wave, self.room)
+        if self.noise is not None:
+            wave = effects.add_at_snr(wave, self.noise, self.snr)
+        if self.peak_normalise:
+            wave = effects.peak_normalise(wave)
+        wave = effects.smooth(wave, self.smoothing_width)
+        if self.hiss is not None:
+            wave = wave + self.hiss
+        return wave * np.float32(self.gain)
+
+
 class Augmenter:
     """Applies a config's effects. Without folders of rooms and noises, it generates them."""
 
@@ -51,47 +77,49 @@ class Augmenter:
         self.config, self.rate = config, rate
         self._rooms = room_files(config.rir_dir) if config.rir_dir else []
         self._noises = noise_files(config.noise_dir) if config.noise_dir else {}
-        self._load = lru_cache(maxsize=64)(AudioLoader(rate).load)
+        self._clips = Clips(rate)
 
     def _excerpt(self, kind: str, samples: int, rng: np.random.Generator) -> Array:
-        clip = self._load(self._noises[kind][rng.integers(len(self._noises[kind]))])
-        start = rng.integers(len(clip) - samples + 1 if len(clip) >= samples else len(clip))
-        return clip.take(np.arange(start, start + samples), mode="wrap")
+        return self._clips.excerpt(self._noises[kind][rng.integers(len(self._noises[kind]))], samples, rng)
 
-    def _add_sound(self, wave: Array, rng: np.random.Generator) -> Array:
+    def _noise_and_snr(self, samples: int, rng: np.random.Generator) -> tuple[Array, float]:
         config = self.config
         if not self._noises:
-            noise = sounds.everyday_noise(len(wave), self.rate, rng)
-            return effects.add_at_snr(wave, noise, rng.uniform(*config.noise_snr))
+            return sounds.everyday_noise(samples, self.rate, rng), rng.uniform(*config.noise_snr)
         kind = sorted(self._noises)[rng.integers(len(self._noises))]
-        clips = [self._excerpt(kind, len(wave), rng) for _ in range(rng.integers(3, 8) if kind == "speech" else 1)]
+        clips = [self._excerpt(kind, samples, rng) for _ in range(rng.integers(3, 8) if kind == "speech" else 1)]
         mixed = np.sum([clip / np.float32(np.sqrt(effects.power(clip)) + 1e-9) for clip in clips], axis=0)
         snr = {"noise": config.noise_snr, "music": config.music_snr, "speech": config.babble_snr}[kind]
-        return effects.add_at_snr(wave, mixed, rng.uniform(*snr))
+        return mixed, rng.uniform(*snr)
 
     def _room(self, rng: np.random.Generator) -> Array:
         if self._rooms:
-            return self._load(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
+            return self._clips.whole(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
         return sounds.everyday_room(self.rate, rng, self.config.rt60)
 
-    def corrupt(self, wave: Array, rng: np.random.Generator) -> Array:
-        """The result has the length of `wave` and is aligned with it."""
-        config = self.config
+    def _hiss(self, samples: int, rng: np.random.Generator) -> Array | None:
+        layers = []
+        while rng.random() < self.config.coloured_noise:
+            level = abs(rng.normal(0, self.config.coloured_noise_level)) * INT16_SCALE
+            noise = rng.standard_normal(samples, np.float32) * np.float32(level)
+            layers.append(effects.smooth(noise, abs(rng.normal(0, 1.5))) if rng.random() < 0.8 else noise)
+        return np.sum(layers, axis=0) if layers else None
+
+    def draw(self, samples: int, rng: np.random.Generator) -> Corruption:
+        config, drawn = self.config, Corruption(peak_normalise=self.config.peak_normalise)
         if rng.random() < config.reverb:
-            wave = effects.reverberate(wave, self._room(rng))
+            drawn.room = self._room(rng)
         if rng.random() < config.additive:
-            wave = self._add_sound(wave, rng)
-        if config.peak_normalise:
-            wave = effects.peak_normalise(wave)
+            drawn.noise, drawn.snr = self._noise_and_snr(samples, rng)
         if rng.random() < config.smoothing:
-            wave = effects.smooth(wave, abs(rng.normal(0, config.smoothing_width)))
-        while rng.random() < config.coloured_noise:
-            level = abs(rng.normal(0, config.coloured_noise_level)) * INT16_SCALE
-            noise = rng.standard_normal(len(wave), np.float32) * np.float32(level)
-            wave = wave + (effects.smooth(noise, abs(rng.normal(0, 1.5))) if rng.random() < 0.8 else noise)
+            drawn.smoothing_width = abs(rng.normal(0, config.smoothing_width))
+        drawn.hiss = self._hiss(samples, rng)
         if rng.random() < config.gain:
-            wave = wave * np.float32(10 ** (rng.uniform(*config.gain_db) / 20))
-        return wave
+            drawn.gain = 10 ** (rng.uniform(*config.gain_db) / 20)
+        return drawn
+
+    def corrupt(self, wave: Array, rng: np.random.Generator) -> Array:
+        return self.draw(len(wave), rng).apply(wave)
 
     def copies(self, utterance: str, wave: Array, seed: int) -> Iterator[tuple["Copy", Array]]:
         """Every copy of an utterance; each clean one comes before its corrupted ones. Jobs do not affect the draw."""

@@ -17,13 +17,16 @@ def change_speed(wave: Array, speed: float, rate: int) -> Array:
     return wave if speed == 1 else soxr.resample(wave, rate * speed, rate)
 
 
-def smooth(wave: Array, width: float) -> Array:
-    """A Gaussian filter whose standard deviation is `width` samples."""
+def gaussian_kernel(width: float) -> Array:
+    """Of odd length. `width` is its standard deviation in samples."""
     radius = int(4 * width + 0.5)
-    if radius == 0:
-        return wave
-    kernel = np.exp(-0.5 * (np.arange(-radius, radius + 1) / width) ** 2)
-    return np.convolve(np.pad(wave, radius, "symmetric"), (kernel / kernel.sum()).astype(np.float32), "valid")
+    kernel = np.exp(-0.5 * (np.arange(-radius, radius + 1) / width) ** 2) if radius else np.ones(1)
+    return (kernel / kernel.sum()).astype(np.float32)
+
+
+def smooth(wave: Array, width: float) -> Array:
+    kernel = gaussian_kernel(width)
+    return np.convolve(np.pad(wave, len(kernel) // 2, "symmetric"), kernel, "valid") if len(kernel) > 1 else wave
 
 
 def peak_normalise(wave: Array) -> Array:

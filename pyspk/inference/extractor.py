@@ -1,5 +1,6 @@
 """A model's network, ready to embed prepared features."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -16,6 +17,8 @@ from pyspk.nn.gpus import has_nvidia_gpu
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Crops:
@@ -31,9 +34,13 @@ def _chosen_device(name: str) -> str:
         return name
     if not has_nvidia_gpu():
         return "cpu"
-    import torch
+    from pyspk.nn.devices import UnusableGpuError, choose_device
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return str(choose_device())
+    except UnusableGpuError as error:  # Unlike training, embedding loses little on a CPU.
+        log.warning("Embedding on the CPU, since torch cannot use the GPU: %s", error.cause)
+        return "cpu"
 
 
 def _torch_embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:

@@ -7,6 +7,7 @@ import sys
 # prove nothing: containers and earlier runs leave them behind.
 _TORCHRUN = ("TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE")
 _SRUN = ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+JOB_VARIABLE = "PYSPK_JOB"
 
 
 def usable_cores() -> int:
@@ -23,6 +24,15 @@ def rank_and_size() -> tuple[int, int]:
             _, rank, size = variables
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1
+
+
+def own_gpu(count: int) -> int:
+    """Which of `count` GPUs this process takes. Jobs share them in turn; a rank under torchrun needs one to itself."""
+    if under_torchrun():
+        return int(os.environ.get("LOCAL_RANK", 0))
+    if JOB_VARIABLE in os.environ:
+        return (int(os.environ[JOB_VARIABLE]) - 1) % count
+    return int(os.environ.get("SLURM_LOCALID", 0)) % count
 
 
 def restart_under_torchrun(processes: int) -> None:

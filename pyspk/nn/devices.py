@@ -1,12 +1,13 @@
 """Choosing the device and the arithmetic."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from pyspk.jobs.ranks import own_gpu
+from pyspk.nn.gpus import has_nvidia_gpu
 from pyspk.util.errors import UserError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -14,20 +15,38 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _CUDNN_FLAGS = threading.RLock()
 
 
+class UnusableGpuError(UserError):
+    def __init__(self, cause: Exception) -> None:
+        self.cause = str(cause).strip().partition("\n")[0].rstrip(".")
+        super().__init__(
+            f"torch {torch.__version__} cannot use the GPU: {self.cause}. Install the build of torch that fits the GPU "
+            "and its driver (docs/performance.md), or set CUDA_VISIBLE_DEVICES= to use the CPU."
+        )
+
+
+def _working_gpu(index: int | None) -> torch.device:
+    """A driver that is too old fails to start, and a GPU that the build has no code for fails at its first kernel."""
+    try:
+        torch.cuda.init()
+        count = torch.cuda.device_count()
+        number = own_gpu(count) if index is None else index
+        if number >= count:
+            raise UserError(f"GPU {number} was asked for, but torch sees {count}.")
+        torch.ones(1, device=torch.device("cuda", number)).item()
+    except (RuntimeError, AssertionError) as error:  # The second is that of a build without CUDA.
+        raise UnusableGpuError(error) from None
+    return torch.device("cuda", number)
+
+
 def choose_device(name: str = "auto") -> torch.device:
-    """Under torchrun, each process takes the GPU of its local rank."""
+    """`auto` is the CPU only where there is no GPU. Ranks and jobs spread over the GPUs."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if has_nvidia_gpu() or torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
         raise UserError(f"unknown device '{name}'. Use auto, cpu, cuda or cuda:N.") from None
-    if device.type != "cuda":
-        return device
-    number = device.index if device.index is not None else int(os.environ.get("LOCAL_RANK", 0))
-    if number >= torch.cuda.device_count():
-        raise UserError(f"GPU {number} was asked for, but torch sees {torch.cuda.device_count()}.")
-    return torch.device("cuda", number)
+    return _working_gpu(device.index) if device.type == "cuda" else device
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -91,7 +91,8 @@ class BatchFeatures(nn.Module):
         if features.shape[1] <= self.cmn_window:
             return features
         sums = nn.functional.pad(features.cumsum(dim=1), (0, 0, 1, 0))
-        starts = torch.from_numpy(cmn_window_starts(features.shape[1], self.cmn_window)).to(features.device)
+        starts = torch.from_numpy(cmn_window_starts(features.shape[1], self.cmn_window))
+        starts = starts.to(features.device, non_blocking=True)  # A plain copy would wait for the GPU's queue.
         return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
 
 

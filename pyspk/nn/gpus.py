@@ -9,4 +9,4 @@ def has_nvidia_gpu() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):  # The last is Slurm's.
         return False
     under_wsl = Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
-    return under_wsl or any(Path("/dev").glob("nvidia[0-9]*"))
+    return under_wsl or any(os.access(device, os.R_OK | os.W_OK) for device in Path("/dev").glob("nvidia[0-9]*"))

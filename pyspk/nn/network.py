@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
+from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.encoders import MAX_WEIGHTS
 from pyspk.nn.relation import RelationModule
 from pyspk.nn.tdnn import Tdnn, TdnnLayer, kaldi_batch_norm
@@ -24,7 +25,7 @@ class Dense(nn.Module):
         super().__init__()
         self.kind, self.affine = kind, nn.Linear(inputs, width)
         self.norm = kaldi_batch_norm(width) if kind in ("hidden", "normalised") else nn.Identity()
-        self.dropout = nn.Dropout(0.0)
+        self.dropout = ScheduledDropout()
 
     def embed(self, vectors: Tensor) -> Tensor:
         """What this layer gives as an embedding: its output or, in a hidden layer, the input of its ReLU."""
@@ -77,7 +78,7 @@ class Network(nn.Module):
         if not isinstance(self.encoder, Tdnn) or self.config.pooling != "statistics":
             return None
         last = cast(TdnnLayer, self.encoder[-1])
-        return None if self.training and (self.config.pooling_noise or last.dropout.p) else last.norm
+        return None if self.training and (self.config.pooling_noise or last.dropout.is_used) else last.norm
 
     def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
@@ -109,5 +110,5 @@ class Network(nn.Module):
 
     def set_dropout(self, probability: float) -> None:
         for module in self._kaldi_style_modules():
-            if isinstance(module, nn.Dropout):
-                module.p = probability
+            if isinstance(module, ScheduledDropout):
+                module.set_probability(probability)

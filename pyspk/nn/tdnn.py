@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyspk.nn.config import KALDI_BATCH_NORM_EPSILON
+from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.encoders import TdnnLayers
 
 
@@ -20,7 +21,7 @@ class TdnnLayer(nn.Module):
         super().__init__()
         self.conv = nn.Conv1d(inputs, width, kernel, dilation=dilation)
         self.norm = kaldi_batch_norm(width)
-        self.dropout = nn.Dropout(0.0)
+        self.dropout = ScheduledDropout()
 
     def forward(self, frames: Tensor, normalised: bool = True, stride: int = 1, spacing: int = 1) -> Tensor:
         """(batch, time, inputs) -> (batch, time - context + 1, width)
@@ -49,10 +50,10 @@ class Tdnn(nn.Sequential):
         """(batch, time, features) -> (batch, time - context + 1, output_dim); `normalised` concerns the last layer."""
         step = self.frame_step if self.training else 1
         # Frames are dropped in the last layer that needs those in between.
-        thinning = max(
-            (number for number, (_, kernel, dilation) in enumerate(self._layers) if kernel > 1 and dilation % step),
-            default=0,
-        )
+        needing = [
+            number for number, (_, kernel, dilation) in enumerate(self._layers) if kernel > 1 and dilation % step
+        ]
+        thinning = needing[-1] if needing else 0
         for number, layer in enumerate(self):
             stride, spacing = step if number == thinning else 1, step if number > thinning else 1
             frames = layer(frames, normalised or layer is not self[-1], stride, spacing)

@@ -1,6 +1,7 @@
 """Doing a task on a data directory as parallel jobs, each of which is a step of its own."""
 
 import glob
+import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from pyspk.data.tools import balanced_parts
 from pyspk.data.utterances import by_recording
 from pyspk.jobs.launchers import JobLogs, JobOptions, run_locally, run_with_launcher
 from pyspk.jobs.outputs import RECORD_FOLDER, Outputs
-from pyspk.jobs.ranks import rank_and_size
+from pyspk.jobs.ranks import JOB_VARIABLE, rank_and_size
 from pyspk.jobs.records import Step
 from pyspk.kaldi.specifiers import WriteSpecifier
 from pyspk.kaldi.tables import ark_and_scp
@@ -66,6 +67,7 @@ def run_planned_job(batch: Path, number: int) -> None:
     """The body of a job in a process of its own."""
     step = _job_step(batch, number)
     if not step.is_done():  # A launcher's range of jobs may span finished ones.
+        os.environ[JOB_VARIABLE] = str(number)
         plan = read_json(step.private("plan"))
         share = DataDir(plan["tables"], Path(plan["source"]))
         _run_job(batch, number, pkgutil.resolve_name(plan["task"]), plan["parameters"], share)

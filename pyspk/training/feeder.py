@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.matrices import LOG_FLOOR
 from pyspk.features.options import DecibelFbankOptions, FbankOptions, SpectralOptions
 from pyspk.nn.conditions import MelConditions
+from pyspk.nn.corruptions import BatchCorruption
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands, random_channel
 from pyspk.training.config import FeatureAugmentConfig
 
@@ -37,8 +39,16 @@ def prefetched(load: Callable[[int], T], numbers: Iterable[int], workers: int) -
 
 
 def _fits_on_gpu(egs: Egs, device: torch.device) -> bool:
-    size = 4 * egs.dim * int(egs.index.length.sum())
+    size = egs.dtype.itemsize * egs.dim * int(egs.index.length.sum())
     return device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A batch on the host. `values` are chunks (batch, frames, dim) or, with resident egs, their frames' numbers."""
+
+    values: Tensor
+    corruption: BatchCorruption | None = None
 
 
 class Feeder:
@@ -67,11 +77,14 @@ class Feeder:
         self._resident: Tensor | None = None
         if egs.is_waveform:
             self._front = BatchFeatures(egs.frontend.audio_options(), egs.frontend.cmn_window).to(device)
-            self._augmenter = Augmenter(waveform_augment, self._front.options.rate)
+            if waveform_augment.corrupts or waveform_augment.peak_normalise:
+                self._augmenter = Augmenter(waveform_augment, self._front.options.rate)
         elif resident or (resident is None and _fits_on_gpu(egs, device)):
             lengths = egs.index.length
             self._first_frames = np.cumsum(lengths) - lengths
-            self._resident = torch.empty(int(lengths.sum()), egs.dim, device=device)
+            self._resident = torch.empty(
+                int(lengths.sum()), egs.dim, dtype=getattr(torch, egs.dtype.name), device=device
+            )
             for row, (first, frames) in enumerate(zip(self._first_frames.tolist(), lengths.tolist(), strict=True)):
                 self._resident[first : first + frames] = torch.tensor(egs.read_row(row, 0, frames))
             log.info("The egs are resident on %s", device)
@@ -85,15 +98,15 @@ class Feeder:
         tensor = torch.from_numpy(array)
         return tensor.pin_memory() if self.device.type == "cuda" else tensor
 
-    def load(self, chunks: Chunks, rng: np.random.Generator) -> Tensor:
+    def load(self, chunks: Chunks, rng: np.random.Generator) -> Loaded:
         if self._resident is not None:
-            return self.host_tensor(
-                (self._first_frames[chunks.rows] + chunks.starts)[:, None] + np.arange(chunks.frames)
-            )
-        batch = self.egs.read(chunks)
-        if self._augmenter:
-            batch = np.stack([self._augmenter.corrupt(crop.ravel(), rng) for crop in batch])
-        return self.host_tensor(batch)
+            firsts = self._first_frames[chunks.rows] + chunks.starts
+            return Loaded(self.host_tensor(firsts[:, None] + np.arange(chunks.frames)))
+        values = self.host_tensor(self.egs.read(chunks))
+        if self._augmenter is None:
+            return Loaded(values)
+        drawn = [self._augmenter.draw(chunks.frames * self.egs.dim, rng) for _ in chunks.rows]
+        return Loaded(values, BatchCorruption(drawn, self.host_tensor))
 
     def _in_conditions(self, features: Tensor, conditions: MelConditions) -> Tensor:
         augment = self._augment
@@ -104,13 +117,15 @@ class Feeder:
         energies = conditions.band_limited(energies, augment.band_limit)
         return energies.clamp_min(LOG_FLOOR).log()
 
-    def features(self, loaded: Tensor, augmented: bool = True) -> Tensor:
+    def features(self, loaded: Loaded, augmented: bool = True) -> Tensor:
         """What `load` returned -> (batch, frames, dim), in float32."""
-        features, augment = loaded.to(self.device, non_blocking=True), self._augment
+        features, augment = loaded.values.to(self.device, non_blocking=True), self._augment
         if self._resident is not None:
             features = self._resident[features]
-        elif self._front is not None:
-            features = self._front(features)
+        features = features.float()
+        if self._front is not None:
+            waves = features.flatten(1)
+            features = self._front(loaded.corruption(waves) if loaded.corruption else waves)
         if not augmented:
             return features
         if self._conditions is not None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
+from pyspk.jobs.ranks import usable_cores
 from pyspk.training import schedules
 from pyspk.training.checkpoints import read_checkpoint, write_checkpoint
 from pyspk.training.config import RuntimeConfig
@@ -26,6 +27,7 @@ from pyspk.util.errors import UserError, missing_extra
 log = logging.getLogger(__name__)
 # Reading the loss makes the host wait for the GPU, so it is done only this often. Each reading is logged.
 _STEPS_PER_READING = 20
+_GPU_READERS = (4, 8)
 Figures = dict[str, Any]
 
 
@@ -46,6 +48,19 @@ def _summary_writer(directory: Path, first_step: int) -> Any:
     return SummaryWriter(str(directory), purge_step=first_step, flush_secs=10)
 
 
+def _compile(objective: Objective) -> None:
+    """What the loss sees becomes one graph for each chunk length. Validation, whose lengths are many, stays eager."""
+    torch.compiler.reset()  # Earlier trainings of this process would count towards the limit of graphs.
+    objective.network.compile(dynamic=None if objective.config.draws_groups else False)
+
+
+def _reader_count(runtime: RuntimeConfig, device: torch.device, ranks: Ranks) -> int:
+    """Reading from a disk mostly waits, so a GPU gets several readers even on few cores."""
+    if runtime.workers or device.type != "cuda":
+        return runtime.workers or 1
+    return int(np.clip(usable_cores() // ranks.size, *_GPU_READERS))
+
+
 class Trainer:
     """All randomness of a step derives from the seed and the step's number, so a resumed run repeats exactly."""
 
@@ -63,7 +78,7 @@ class Trainer:
         self._optimiser = schedules.build_optimiser(objective.parameters(), self.config)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=objective.dtype == torch.float16)
         if runtime.compile:
-            objective.network.encoder.compile(dynamic=False)
+            _compile(objective)
         self._model = DistributedDataParallel(objective) if ranks.size > 1 else objective
         self._directory = directory
         self._progress: ProgressLog | None = None  # Only the leader keeps logs.
@@ -84,7 +99,7 @@ class Trainer:
             return self.objective.draw(np.random.default_rng([config.seed, number, 1 + self._ranks.rank]), frames)
 
         numbers = range(self.step * config.accumulate, self.steps * config.accumulate)
-        return prefetched(draw, numbers, self._runtime.workers or (4 if self._device.type == "cuda" else 1))
+        return prefetched(draw, numbers, _reader_count(self._runtime, self._device, self._ranks))
 
     def update(self, batches: Iterator[Batch]) -> None:
         config, progress = self.config, self.step / self.steps

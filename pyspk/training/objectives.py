@@ -17,7 +17,7 @@ from pyspk.nn.losses import EpisodeLoss, HardTriplet
 from pyspk.nn.network import Network
 from pyspk.nn.tdnn import Tdnn
 from pyspk.training.config import LoopConfig
-from pyspk.training.feeder import Feeder
+from pyspk.training.feeder import Feeder, Loaded
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Batch:
     chunks: Chunks
-    loaded: Tensor
+    loaded: Loaded
     labels: Tensor
     rng: np.random.Generator
 
@@ -73,7 +73,7 @@ class Objective(nn.Module):
         labels = self.feeder.host_tensor(self.feeder.egs.index.speaker[chunks.rows].astype(np.int64))
         return Batch(chunks, self.feeder.load(chunks, rng), labels, rng)
 
-    def outputs(self, loaded: Tensor, augmented: bool = True) -> Tensor:
+    def outputs(self, loaded: Loaded, augmented: bool = True) -> Tensor:
         features = self.feeder.features(loaded, augmented)
         with autocast(self.feeder.device, self.dtype):
             return self.network(features)

@@ -42,11 +42,11 @@ class Ranks:
 
 @contextmanager
 def joined_ranks(device: torch.device) -> Iterator[Ranks]:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     if not under_torchrun() or rank_and_size()[1] == 1:
         yield Ranks()
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     yield Ranks(distributed.get_rank(), distributed.get_world_size())
     # Not after a failure: it would wait for ranks that are waiting for this one. torchrun stops those.

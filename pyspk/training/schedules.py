@@ -14,7 +14,11 @@ def build_optimiser(parameters: Iterable[torch.nn.Parameter], config: LoopConfig
     trained, rate, decay = [p for p in parameters if p.requires_grad], config.learning_rate, config.weight_decay
     fused = trained[0].device.type in ("cpu", "cuda")
     if config.optimiser == "sgd":
-        return torch.optim.SGD(trained, rate, config.momentum, weight_decay=decay, fused=fused)
+        optimiser = torch.optim.SGD(trained, rate, config.momentum, weight_decay=decay, fused=fused)
+        # Fused SGD leaves its momentum uninitialised if fp16 overflows in the first step, which it usually does.
+        for parameter in trained if config.momentum else ():
+            optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimiser
     kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
     return kind(trained, rate, weight_decay=decay, fused=fused)
 

@@ -69,7 +69,7 @@ def closed_set_accuracy(objective: Objective, chunks: Egs) -> float | None:
     index, network, hits = chunks.index, objective.network, []
     for row in range(len(index)) if objective.classifier is not None else ():
         if (label := labels.get(index.speakers[index.speaker[row]])) is not None:
-            [features] = chunks.read(Chunks(np.array([row]), np.array([0]), int(index.length[row])))
+            [features] = chunks.read(Chunks(np.array([row]), np.array([0]), int(index.length[row]))).astype(np.float32)
             batch = torch.from_numpy(pad_by_edges(features, network.context)[None]).to(objective.feeder.device)
             with torch.no_grad():
                 hits.append(float(objective.classify(network(batch), torch.tensor([label]), 1.0)[1]))

@@ -16,10 +16,13 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
         "runtime.resident=false",
         "runtime.compile=true",
         "egs.source=waveform",
+        "train={optimiser: sgd, learning_rate: 0.05, precision: fp16}",
     ],
 )
 def test_trains_and_extracts_as_the_cpu_does(cli, corpus, setting):
     config = ["--config", TINY, "--set", setting]
+    if setting == "egs.source=waveform":
+        config += ["--set", "augment={reverb: 0.2, additive: 0.2}"]
     cli("get-egs", *config, corpus / "train", "egs")
     cli("train-xvector", *config, "--valid-data", corpus / "test", "egs", "model")
     assert "on cuda" in cli.log and history("model")[-1]["accuracy"] > 0.5
