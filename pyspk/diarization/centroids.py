@@ -14,12 +14,12 @@ from pyspk.util.arrays import Array, unit_length
 
 # The cosine distance between two long samples of one voice, as from two sessions, at each scatter. It is smaller where
 # all embeddings have a large part in common.
-_SCATTERS, _SAME_VOICE_DISTANCES = (0, 0.1, 0.3), (0, 0.05, 0.3)
+_SCATTERS, _SAME_VOICE_DISTANCES = (0, 0.1, 0.34), (0, 0.05, 0.36)
 # It is also at least this share of the usual distance between the recording's clusters.
 _SHARE_OF_USUAL_DISTANCE = 0.35
 # A centroid is noisier than one of independent windows: they overlap, and the more there are, the odder a cluster
 # can be by chance. So its noise counts this multiple of the logarithm of their number.
-_NOISE_ALLOWANCE, _LEAST_NOISE_ALLOWANCE = 0.43, 1.4
+_NOISE_ALLOWANCE, _LEAST_NOISE_ALLOWANCE = 0.35, 1.4
 _LEAST_PAIRS = 3
 _SCATTER_RANGE = (1e-6, 0.9)
 _BLOCK_WINDOWS = 1000
