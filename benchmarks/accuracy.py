@@ -14,8 +14,9 @@ import yaml
 import pyspk
 from benchmarks.measure import PYSPK, measure, report
 from pyspk.config.files import shipped_root
-from pyspk.data.audio import INT16_SCALE, AudioLoader
+from pyspk.data.audio import AudioLoader
 from pyspk.data.opening import open_data
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.inference.systems import build_system

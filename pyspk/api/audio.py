@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from pyspk.api.checks import PathLike, integer, sample_rate_in_hertz
-from pyspk.data.audio import INT16_SCALE, AudioLoader, open_audio
+from pyspk.data.audio import AudioLoader, open_audio
+from pyspk.data.recording import INT16_SCALE
 from pyspk.util.arrays import Array
 
 

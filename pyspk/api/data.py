@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from pyspk.api.checks import PathLike, integer, sample_rate_in_hertz
-from pyspk.data.audio import INT16_SCALE, AudioLoader, join_blocks
+from pyspk.data.audio import AudioLoader, join_blocks
 from pyspk.data.datadir import TABLES, DataDir
 from pyspk.data.opening import open_data
+from pyspk.data.recording import INT16_SCALE
 from pyspk.data.utterances import utterance_audio
 from pyspk.kaldi.tables import read_array
 from pyspk.kaldi.text_tables import read_table

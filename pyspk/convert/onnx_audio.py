@@ -11,9 +11,10 @@ from pyspk.convert.onnx_graph import TOLERANCE, Embedding, ExportError, exportin
 from pyspk.convert.onnx_silero import SileroInputs, silero_speech
 from pyspk.data.audio import AudioLoader
 from pyspk.data.demo import RATE, example_speech
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features import silero
 from pyspk.features.frontend import WHOLE_UTTERANCE
-from pyspk.features.options import INT16_SCALE, DecibelFbankOptions, SpectralOptions, VadOptions
+from pyspk.features.options import DecibelFbankOptions, SpectralOptions, VadOptions
 from pyspk.features.silero import SileroOptions
 from pyspk.features.silero_network import packaged_file
 from pyspk.model.card import ModelCard

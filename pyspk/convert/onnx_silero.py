@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from pyspk.convert.onnx_frontend import length_of, running_sums, windows_of
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features import silero
-from pyspk.features.options import INT16_SCALE
 from pyspk.features.silero import SileroOptions
 
 

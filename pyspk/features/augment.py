@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pyspk.data.audio import INT16_SCALE
 from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features import effects, sounds
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.clips import Clips

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from pyspk.data.audio import INT16_SCALE, AudioError, AudioLoader
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.recording import INT16_SCALE
 from pyspk.util.arrays import Array
 
 _LONGEST_DECODED_WHOLE_SECONDS = 10

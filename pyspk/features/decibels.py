@@ -6,9 +6,10 @@ from itertools import chain
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features.fourier import magnitudes
 from pyspk.features.matrices import LOG_FLOOR
-from pyspk.features.options import INT16_SCALE, DecibelFbankOptions
+from pyspk.features.options import DecibelFbankOptions
 from pyspk.util.arrays import Array
 
 POWER_FLOOR = 1e-10

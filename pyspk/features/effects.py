@@ -4,7 +4,7 @@ import numpy as np
 import scipy.fft
 import soxr
 
-from pyspk.data.audio import INT16_SCALE
+from pyspk.data.recording import INT16_SCALE
 from pyspk.util.arrays import Array
 
 

@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from pyspk.data.recording import MAX_RATE
+from pyspk.data.recording import INT16_SCALE, MAX_RATE
 from pyspk.kaldi.conf import read_conf
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.registry import Registry
 
-INT16_SCALE = 32768
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 # From consecutive blocks of samples on the int16 scale: features (frames, dim), and each frame's log energy.
 Extractor = Callable[[Iterable[Array]], tuple[Array, Array]]

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features import effects
 from pyspk.features.augment import Corruption
-from pyspk.features.options import INT16_SCALE
 from pyspk.util.arrays import Array
 
 # Makes a tensor that is ready to be sent to the device.
