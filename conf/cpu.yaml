@@ -3,7 +3,7 @@
 # Without CMN the long-term spectrum, which says much about a voice, stays in. Training in many conditions keeps the
 # network from relying on the microphone instead.
 features: {kind: fbank, conf: fbank_16k.conf, vad: silero, cmn_window: 0}
-augment: {speeds: [0.92, 1.08], copies: 2, reverb: 0.75, rt60: [0.15, 1.8], additive: 0.3, noise_snr: [5, 25]}
+augment: {speeds: [0.92, 1.08], copies: 3, reverb: 0.75, rt60: [0.15, 1.8], additive: 0.3, noise_snr: [5, 25]}
 egs: {dtype: float16}
 
 train:
@@ -21,46 +21,39 @@ train:
   # Neighbouring frames say much the same, so arithmetic goes further on many short chunks and on every third frame.
   batch: {size: 160, chunk_frames: [39, 39]}
   frame_step: 3
-  augment: &conditions
-    noise: 0.35
-    babble: 0.05
-    equaliser: 0.25
-    codec: 0.2
-    band_limit: 0.25
-    channel: 0.3
-    ripple: 0.3
+  augment: {noise: 0.25, babble: 0.03, equaliser: 0.2, codec: 0.1, band_limit: 0.28, channel: 0.3, ripple: 0.3}
   optimiser: adamw
   learning_rate: 3.0e-3
   weight_decay: 0.05
   schedule: cosine
   warmup: 0.1
   epochs: 15
-  steps: 24000
+  steps: 20000
   validations: 4
   tolerance: 0.3
 
+# Episodes of one second, in which the support and the query are in different conditions.
 protonet: &episodes
   dense: [512]
   keep_embedding: true
   loss: {distance: cosine}
-  join: compare
-  relation_width: 128
-  batch: {speakers: [16, 32], chunks: 3, chunk_frames: [100, 200]}
+  join: correct
+  relation_width: 64
+  batch: {speakers: [64, 64], chunks: 2, chunk_frames: [100, 100]}
   frame_step: 3
-  augment: *conditions
-  learning_rate: 5.0e-5
+  augment: {noise: 0.1, equaliser: 0.1, codec: 0.05, band_limit: 0.1, channel: 0.2, ripple: 0.2}
+  learning_rate: 2.0e-4
   schedule: cosine
   warmup: 0.1
-  steps: 400
-  validations: 2
-  tolerance: 0.3
+  steps: 1000
+  validations: 1
 relation: *episodes
 
 backend:
   lda_dim: null
   shrinkage: 1
-  chunks: 20000
-  chunk_frames: 200
+  chunks: 24000
+  chunk_frames: 120
   systems: [cosine, cosine_asnorm, plda, plda_asnorm, relation]
   preferred_system: plda_asnorm
   top: 300

@@ -11,6 +11,7 @@ from pyspk.util.arrays import Array
 
 Condition = Callable[[Array, int, Generator], Array]
 _MU = 255
+_ROOM_RT60S = (0.4, 0.8, 1.4)
 
 
 def _clean(wave: Array, rate: int, rng: Generator) -> Array:
@@ -46,7 +47,10 @@ def _noisy(wave: Array, rate: int, rng: Generator) -> Array:
 
 
 def _in_a_room(wave: Array, rate: int, rng: Generator) -> Array:
-    return effects.reverberate(wave, sounds.everyday_room(rate, rng))
+    """One of a few rooms, since the strangers who are hardest to tell apart are those who share one."""
+    number = int(rng.integers(len(_ROOM_RT60S)))
+    response = sounds.room_response(_ROOM_RT60S[number], rate, np.random.default_rng(number))
+    return effects.reverberate(wave, response)
 
 
 CLEAN = "clean"

@@ -54,7 +54,7 @@ def room_response(rt60: float, rate: int, rng: Generator) -> Array:
     tail[delays] += rng.normal(0, rng.uniform(0, 0.3), _EARLY_REFLECTIONS) * np.linalg.norm(tail)
 
     response = _coloured(tail, (0, 0.3), 0.4, rng)
-    direct_to_reverberant_db = rng.uniform(-10, 10)
+    direct_to_reverberant_db = rng.uniform(-14, 8)
     response *= 10 ** (-direct_to_reverberant_db / 20) / np.linalg.norm(response)
     response[0] = 1
     return response

@@ -22,10 +22,10 @@ _CODEC_SNR = (15, 40)
 _EQUALISER_BANDS = 12
 _MOST_EQUALISER_DEVIATION = 1.2
 _LOW_CUTOFFS = (80, 450)
-_TELEPHONE_CUTOFFS, _OTHER_CUTOFFS = (3100, 3900), (2500, 6500)
+_TELEPHONE_CUTOFFS, _OTHER_CUTOFFS = (3100, 3900), (3000, 7000)
 # Of the chunks that lose their high frequencies: those on a telephone line, and those that lose the low ones too.
-_TELEPHONE_SHARE = 0.7
-_BAND_PASS_SHARE = 0.6
+_TELEPHONE_SHARE = 0.55
+_BAND_PASS_SHARE = 0.5
 _LEAST_PREEMPHASIS_GAIN = 1e-3
 
 
@@ -97,13 +97,13 @@ class MelConditions(nn.Module):
         return torch.addcmul(speech, self._frame_power(speech) * gain, self.white_noise)
 
     def band_limited(self, speech: Tensor, share: float) -> Tensor:
-        """Butterworth filters of random orders. Above a telephone's band, nothing is left."""
+        """Butterworth filters of random orders. A little above the band, as after resampling, nothing is left."""
         loses_highs = _drawn(share, speech)
         loses_lows = torch.where(loses_highs, _drawn(_BAND_PASS_SHARE, speech), _drawn(share / 2, speech))
         is_telephone = _drawn(_TELEPHONE_SHARE, speech)
         highest = torch.where(is_telephone, _uniform(_TELEPHONE_CUTOFFS, speech), _uniform(_OTHER_CUTOFFS, speech))
         low_pass = 1 / (1 + (self.hertz / highest) ** _uniform((8, 30), speech))
-        end_of_band = torch.sigmoid((_uniform((3700, 4000), speech) - self.hertz) / 25)
-        low_pass = torch.where(is_telephone, low_pass * end_of_band, low_pass)
+        end = torch.where(is_telephone, _uniform((3700, 4000), speech), highest * _uniform((1, 1.3), speech))
+        low_pass = low_pass * torch.sigmoid((end - self.hertz) / 25)
         high_pass = 1 / (1 + (_uniform(_LOW_CUTOFFS, speech) / self.hertz) ** _uniform((2, 10), speech))
         return speech * (torch.where(loses_highs, low_pass, 1) * torch.where(loses_lows, high_pass, 1))

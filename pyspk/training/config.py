@@ -59,8 +59,8 @@ class ProjectionConfig(Settings):
 
     dim: Width = 512
     shrinkage: PositiveFloat = 0.2
-    chunks: int = Field(default=24_000, ge=100)
-    chunk_frames: PositiveInt = 200
+    chunks: int = Field(default=30_000, ge=100)
+    chunk_frames: PositiveInt = 120
 
 
 class RuntimeConfig(Settings):

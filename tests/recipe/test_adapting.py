@@ -1,5 +1,6 @@
 """./run.sh --init: the model that a user starts from is replaced only on evidence."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pyspk
 from pyspk.data.demo import make_demo
 from pyspk.model.card import model_identity
+from pyspk.scoring.choice import SystemChoice
 from tests.helpers import run_script
 
 
@@ -25,7 +27,7 @@ def strangers_to_the_parent(speakers):
 
 
 def test_a_few_speakers_only_calibrate(model, corpus):
-    (model / "system.json").unlink()
+    dataclasses.replace(SystemChoice.read(model), calibration=None).write(model)
     first, second = sorted((corpus / "test").rglob("*.wav"))[:2]
     assert pyspk.load(model).verify(first, second).llr is None
     results = adapt(model, strangers_to_the_parent(6), corpus)

@@ -50,7 +50,7 @@ def test_noise_comes_at_its_ratio_in_its_share_of_chunks(conditions, white):
 def test_most_band_limits_are_a_telephones(conditions, white):
     speech = energies(white).expand(400, -1, -1)
     gains = (conditions.band_limited(speech, 1) / speech)[:, 0]
-    assert float((gains[:, conditions.hertz > 4600].amax(dim=1) < 1e-6).float().mean()) == pytest.approx(0.7, abs=0.1)
+    assert float((gains[:, conditions.hertz > 4600].amax(dim=1) < 1e-6).float().mean()) == pytest.approx(0.62, abs=0.1)
     assert gains[:, (conditions.hertz > 900) & (conditions.hertz < 1500)].min() > 0.7
 
 
