@@ -22,12 +22,11 @@ class RelationModule(nn.Module):
     def __init__(self, dim: int, width: int, join: str) -> None:
         super().__init__()
         self.dim, self.join = dim, join
-        self.layers = nn.Sequential(
-            nn.Linear(2 * dim, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
-        )
+        first, second, last = nn.Linear(2 * dim, width), nn.Linear(width, width), nn.Linear(width, 1)
+        self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
         self.cosine = ScaledCosine() if join == "correct" else None
         if self.cosine is not None:
-            nn.init.zeros_(self.layers[-1].weight)
+            nn.init.zeros_(last.weight)
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
         """(..., dim) twice, broadcast together -> (...)"""
