@@ -12,11 +12,11 @@ from pyspk.diarization.turns import TIME_PRECISION
 from pyspk.diarization.windows import Windows
 from pyspk.util.arrays import Array, unit_length
 
-# The cosine distance between two long samples of one voice, as from two sessions, at each scatter. It is smaller where
-# all embeddings have a large part in common.
-_SCATTERS, _SAME_VOICE_DISTANCES = (0, 0.1, 0.34), (0, 0.05, 0.36)
-# It is also at least this share of the usual distance between the recording's clusters.
-_SHARE_OF_USUAL_DISTANCE = 0.35
+# Two long samples of one voice, as from two sessions, lie within this share of the usual cosine distance between the
+# recording's clusters, and within these bounds. A shared line or room brings all voices closer.
+_SHARE_OF_USUAL_DISTANCE, _MOST_SAME_VOICE_DISTANCE = 0.5, 0.36
+# The lower bound goes by the scatter, which is small where all embeddings have a large part in common.
+_SCATTERS, _LEAST_SAME_VOICE_DISTANCES = (0, 0.1, 0.3), (0, 0.0425, 0.25)
 # A centroid is noisier than one of independent windows: they overlap, and the more there are, the odder a cluster
 # can be by chance. So its noise counts this multiple of the logarithm of their number.
 _NOISE_ALLOWANCE, _LEAST_NOISE_ALLOWANCE = 0.35, 1.4
@@ -89,13 +89,13 @@ def small_clusters(windows: Windows, least: int) -> Array:
 
 
 def _same_voice_distance(directions: Array, weights: Array, scatter: float) -> float:
-    by_scatter = np.interp(scatter, _SCATTERS, _SAME_VOICE_DISTANCES)
+    least = np.interp(scatter, _SCATTERS, _LEAST_SAME_VOICE_DISTANCES)
     if len(directions) == 1:
-        return float(by_scatter)
+        return float(least)
     first, second = np.triu_indices(len(directions), 1)
     distances = 1 - (directions @ directions.T)[first, second]
     usual = np.quantile(distances, 0.5, weights=weights[first] * weights[second], method="inverted_cdf")
-    return float(max(by_scatter, _SHARE_OF_USUAL_DISTANCE * usual))
+    return float(np.clip(_SHARE_OF_USUAL_DISTANCE * usual, least, _MOST_SAME_VOICE_DISTANCE))
 
 
 def _merge(windows: Windows, labels: Array, count: SpeakerCount, threshold: float | None) -> Array:
