@@ -26,5 +26,5 @@ def egs(shared: Shared) -> None:
     hours, cores = shared.copy_pcm("train", "train"), usable_cores()
     jobs = min(max(cores, 2), _MOST_JOBS)
     one, several = (measure(f"{PYSPK} get-egs --nj {count} train egs", 2, "rm -rf egs").wall for count in (1, jobs))
-    work = f"`get-egs --nj {jobs}` on {hours:.1f} h of audio, {cores} cores, wall-clock"
+    work = f"`get-egs --nj {jobs}` on {hours:.1f} h of audio, wall-clock (cores: {cores})"
     report(work, f"one job {one:.2f} s", f"{several:.2f} s", f"{one / several:.1f}x")

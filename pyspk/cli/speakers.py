@@ -104,6 +104,7 @@ def extract(
 @click.argument("b", type=FILE)
 def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: str, a: Path, b: Path) -> None:
     """Decide whether two recordings have the same speaker."""
+    device = "cpu" if device == "auto" else device  # Starting a GPU takes longer than a pair does on a CPU.
     result = _load(model, device, channel).verify(a, b, p_target=p_target)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(result)))
