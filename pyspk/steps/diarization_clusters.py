@@ -106,7 +106,7 @@ def cluster_scores(
 ) -> None:
     windows, entries = _WindowTable(source / "segments"), read_table(source / "scores.scp")
     counts = read_speaker_counts(reco2num_spk, windows.by_recording) if reco2num_spk else {}
-    labels = {}
+    labels: dict[str, int] = {}
     for recording, keys in windows.by_recording.items():
         scores = read_array(entries[recording]) if recording in entries else np.zeros((0, 0))
         if scores.shape != (len(keys), len(keys)) or not np.isfinite(scores).all():
@@ -131,7 +131,7 @@ def make_rttm(segments: Path, labels: Path, target: Path, channel: int) -> None:
 def cluster_by_vbx(backend_dir: Path, xvectors: Path, target: Path, settings: VbxSettings) -> None:
     backend, (windows, vectors) = _read_backend(backend_dir), _read_embeddings(xvectors)
     assert backend.plda is not None
-    labels = {}
+    labels: dict[str, int] = {}
     for keys in windows.by_recording.values():
         keys = sorted(keys, key=lambda key: windows.segments[key].start)
         embeddings = vectors.values[[vectors.rows[key] for key in keys]]
