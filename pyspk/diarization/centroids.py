@@ -3,6 +3,8 @@
 The recording itself shows how far the windows of one speaker scatter, so no trained back end is needed.
 """
 
+import math
+
 import numpy as np
 
 from pyspk.diarization.agglomerative import Tree
@@ -77,7 +79,9 @@ def reassign(windows: Windows, labels: Array, least: int) -> Array:
 def small_clusters(windows: Windows, least: int) -> Array:
     """Labels (n,) of many more clusters than speakers. They are found block by block, in linear time."""
     labels, found = [], 0
-    for rows in np.array_split(np.arange(len(windows)), -(-len(windows) // _BLOCK_WINDOWS)):
+    blocks = math.ceil(len(windows) / _BLOCK_WINDOWS)
+    least = math.ceil(least / blocks)
+    for rows in np.array_split(np.arange(len(windows)), blocks):
         block = windows[rows]
         long = block.long_rows(at_least=max(least, 2))
         seeds = np.full(len(block), -1)
@@ -114,15 +118,21 @@ def _merge(windows: Windows, labels: Array, count: SpeakerCount, threshold: floa
         return ratios
 
     table = np.array([excesses(cluster) for cluster in range(len(sums))])
+    row_least = table.min(axis=1)  # Searching the whole table for each merge would take cubic time.
     for remaining in range(len(sums), count.least, -1):
-        kept, gone = divmod(int(table.argmin()), len(table))
+        kept = int(row_least.argmin())
+        gone = int(table[kept].argmin())
         if table[kept, gone] > 1 and count.allows(remaining):
             break
         sums[kept] += sums[gone]
         weights[kept] += weights[gone]
         directions[kept], owner[owner == gone] = unit_length(sums[kept]), kept
+        is_stale = (np.minimum(table[:, kept], table[:, gone]) <= row_least) & (row_least < np.inf)
+        is_stale[[kept, gone]] = True
         table[gone] = table[:, gone] = np.inf
         table[kept] = table[:, kept] = excesses(kept)
+        row_least = np.minimum(row_least, table[kept])
+        row_least[is_stale] = table[is_stale].min(axis=1)
     return np.unique(owner[labels], return_inverse=True)[1]
 
 

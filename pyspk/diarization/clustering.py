@@ -118,4 +118,4 @@ def _by_vbx(windows: Windows, directions: Windows, count: SpeakerCount, backend:
     if count.allows(found := labels.max() + 1):
         return labels
     # VBx cannot be told a count.
-    return merge_centroids(directions, SpeakerCount.given(count.nearest(found)))
+    return merge_centroids(directions, SpeakerCount.given(int(count.nearest(found))))

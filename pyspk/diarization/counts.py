@@ -6,6 +6,8 @@ from typing import Self
 
 from pyspk.util.errors import UserError
 
+MOST_SPEAKERS = 500
+
 
 @dataclass(frozen=True)
 class SpeakerCount:
@@ -19,6 +21,8 @@ class SpeakerCount:
         for number in (exact, least, most):
             if number is not None and (not isinstance(number, Integral) or isinstance(number, bool) or number < 1):
                 raise UserError(f"a number of speakers is a whole number from 1 up, not {number!r}.")
+        if (wanted := exact or least or 1) > MOST_SPEAKERS:
+            raise UserError(f"a recording can be asked to have at most {MOST_SPEAKERS} speakers, not {wanted}.")
         if exact is not None:
             if least is not None or most is not None:
                 raise UserError("give the number of speakers or bounds on it, not both.")

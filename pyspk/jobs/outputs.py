@@ -217,9 +217,11 @@ def check_output_file(path: Path, reads: Collection[Path] = ()) -> None:
 
 @contextmanager
 def writing_file(path: Path, reads: Collection[Path] = ()) -> Iterator[Path]:
-    """Yield where to write the single output `path`. A device, a pipe or a link such as /dev/stdout is itself."""
+    """Yield where to write the single output `path`. Devices and pipes are written to directly, and `-` is stdout."""
+    path = Path("/dev/stdout") if str(path) == "-" else path
     check_output_file(path, reads)
-    if path.is_symlink() or (path.exists() and not path.is_file()):
+    is_open_file = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+    if is_open_file or (path.exists() and not path.is_file()):
         yield path
     else:
         with Outputs(path.parent, path.name, reads).writing() as folder:

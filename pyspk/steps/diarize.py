@@ -78,7 +78,8 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
     recordings = open_recordings(source, options.path_root)
     segments_file, counts_file = options.segments or _own_table(source, "segments"), _counts_file(source, options)
     speech = read_given_speech(segments_file, recordings.audio) if segments_file else {}
-    counts = read_speaker_counts(counts_file, recordings.audio) if counts_file else {}
+    known = read_speaker_counts(counts_file, recordings.audio) if counts_file else {}
+    counts = {recording: SpeakerCount.given(number) for recording, number in known.items()}
     reads = [*recordings.files, *model_files(model_dir), *filter(None, [segments_file, counts_file])]
     for output in filter(None, [target, options.html]):
         if output.suffix.lower() in AUDIO_SUFFIXES:
@@ -93,7 +94,7 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
     bar = tqdm(sorted(recordings.audio), "diarizing", unit="recording", leave=False, disable=None)
     with logging_redirect_tqdm([logging.getLogger("pyspk")]):
         for recording in bar:
-            audio, own_count = recordings.audio[recording], SpeakerCount.given(counts[recording]) if counts else count
+            audio, own_count = recordings.audio[recording], counts.get(recording, count)
             try:
                 turns[recording] = _diarize_one(model, recording, audio, plan, own_count, speech.get(recording))
             except AudioError as error:

@@ -127,6 +127,12 @@ def test_no_file_of_the_user_is_lost(cli, small_model):
     audio = wav("talk.wav", np.zeros(16000))
     cli("diarize", small_model, audio, write("reference.rttm", "by hand"))
     assert Path("old-1/reference.rttm").read_text() == "by hand" and Path("reference.rttm").read_text() == ""
+    Path("link.rttm").symlink_to("old-1/reference.rttm")
+    cli("diarize", small_model, audio, "link.rttm")
+    assert Path("old-1/reference.rttm").read_text() == "by hand"
+    assert cli("diarize", "--segments", write("s", "x talk 0 1"), small_model, audio, "-").startswith(
+        "SPEAKER talk 1 0.000"
+    )
     cli.refuses("diarize", small_model, audio, wav("second.wav"), saying="give their folder")
     cli.refuses("diarize", small_model, audio, small_model / "plda", saying="also an input")
     cli.refuses("diarize", small_model, audio, small_model, saying="is a directory")
@@ -137,6 +143,7 @@ def test_no_file_of_the_user_is_lost(cli, small_model):
     [
         ({"num_speakers": 2, "max_speakers": 3}, "not both"),
         ({"min_speakers": 3, "max_speakers": 2}, "above the greatest"),
+        ({"min_speakers": 501}, "at most 500"),
         ({"num_speakers": 0}, "whole number"),
         ({"method": "spectrum"}, "Did you mean 'spectral'"),
         ({"method": "ahc", "scoring": "plda"}, "has no PLDA"),
