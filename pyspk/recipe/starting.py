@@ -125,6 +125,8 @@ def _with_default_config(experiment: Experiment, overrides: list[Override]) -> E
     train_data = experiment.value("train_data")
     if "config" in experiment.values or experiment.chosen or train_data is None:
         return experiment
+    if not Path(train_data).is_dir():  # The script may be about to make it.
+        return dataclasses.replace(experiment, chosen=Default("cpu.yaml").as_json())
     settings = load_config(find_conf("cpu.yaml"), overrides)
     train = open_data(Path(train_data), Path(experiment.value("path_root") or ""), settings.data.name_pattern)
     return dataclasses.replace(experiment, chosen=choose_default(train, settings.train.init).as_json())

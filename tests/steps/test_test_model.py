@@ -59,7 +59,8 @@ def test_it_gives_the_recipes_results(cli, experiment):
     keys = ("eer", "min_dcf", "cllr", "act_dcf")
     assert [found[key] for key in keys] == pytest.approx([expected[key] for key in keys], abs=1e-3)
     assert found["few_shot"] == expected["few_shot"] and f"{found['eer']:.2f}" in shown and "synthetic" in shown
-    evaluated = json.loads(cli("eval", "--json", "--llr", "out/trials", "out/llrs"))
+    of_scores = json.loads(cli("eval", "--json", "out/trials", "out/scores"))
+    evaluated = json.loads(cli("eval", "--json", "--llr", "out/trials", "out/llrs")) | of_scores
     assert [evaluated[key] for key in keys] == pytest.approx([found[key] for key in keys], abs=1e-3)
 
     def few_shot(seconds):
