@@ -15,7 +15,7 @@ import soxr
 from numpy.random import Generator
 
 import pyspk
-from benchmarks.measure import report
+from benchmarks.measure import print_row
 from pyspk.data.opening import open_data
 from pyspk.features import effects
 from pyspk.inference.gallery import Gallery
@@ -172,18 +172,18 @@ def main(corpus: Path, cache_dir: Path | None, only: tuple[str, ...], model_dir:
     model, heard = pyspk.load(model_dir), {}
     for name in only or conditions(corpus):
         heard[name] = _heard(model, corpus, name, cache_dir)
-        report(name, *_verification_row(model, corpus, heard[name], heard[name]))
+        print_row(name, *_verification_row(model, corpus, heard[name], heard[name]))
     if {"clean", "telephone"} <= heard.keys():
-        report("telephone against clean", *_verification_row(model, corpus, heard["clean"], heard["telephone"]))
+        print_row("telephone against clean", *_verification_row(model, corpus, heard["clean"], heard["telephone"]))
     if "clean" in heard and model._choice.calibration:
         for row in _identification_rows(model, heard["clean"]):
-            report(*row)
+            print_row(*row)
         noises = {str(number): _voice(model, clip) for number, clip in enumerate(_clips(corpus / "noise"))}
         accepted = np.zeros((len(noises),) * 2, bool)
         if any(noises.values()):
             values, judged = _all_against_all(model, noises, noises)
             accepted = judged & (values >= _threshold(model))
-        report("pairs of noises", "", f"{100 * accepted[np.triu_indices(len(noises), 1)].mean():.1f}")
+        print_row("pairs of noises", "", f"{100 * accepted[np.triu_indices(len(noises), 1)].mean():.1f}")
 
 
 if __name__ == "__main__":

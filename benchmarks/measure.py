@@ -63,8 +63,12 @@ def print_header() -> None:
     print("| work | peer | pyspk | result | goal |\n|---|---|---|---|---|", flush=True)
 
 
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def report(work: str, peer: str, ours: str, result: str = "", goal: str = "", met: bool = True) -> None:
-    print(f"| {work} | {peer} | {ours} | {result} | {goal}{'' if met else ' (missed)'} |", flush=True)
+    print_row(work, peer, ours, result, goal if met else f"{goal} (missed)")
 
 
 def compare(work: str, peer: str, theirs: float, ours: float, goal: float | None = None) -> None:

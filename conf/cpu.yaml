@@ -3,7 +3,13 @@
 # Without CMN the long-term spectrum, which says much about a voice, stays in. Training in many conditions keeps the
 # network from relying on the microphone instead.
 features: {kind: fbank, conf: fbank_16k.conf, vad: silero, cmn_window: 0}
-augment: {speeds: [0.92, 1.08], copies: 3, reverb: 0.75, rt60: [0.15, 1.8], additive: 0.3, noise_snr: [5, 25]}
+augment:
+  speeds: [0.86, 0.93, 1.07, 1.15]
+  copies: 2
+  reverb: 0.9
+  rt60: [0.15, 1.8]
+  additive: 0.3
+  noise_snr: [5, 25]
 egs: {dtype: float16}
 
 train:
@@ -21,14 +27,14 @@ train:
   # Neighbouring frames say much the same, so arithmetic goes further on many short chunks and on every third frame.
   batch: {size: 160, chunk_frames: [39, 39]}
   frame_step: 3
-  augment: {noise: 0.25, babble: 0.03, equaliser: 0.2, codec: 0.1, band_limit: 0.28, channel: 0.3, ripple: 0.3}
+  augment: {noise: 0.4, babble: 0.03, equaliser: 0.2, codec: 0.1, band_limit: 0.28, channel: 0.3, ripple: 0.3}
   optimiser: adamw
   learning_rate: 3.0e-3
   weight_decay: 0.05
   schedule: cosine
   warmup: 0.1
   epochs: 15
-  steps: 20000
+  steps: 24000
   validations: 4
   tolerance: 0.3
 
@@ -52,7 +58,7 @@ relation: *episodes
 backend:
   lda_dim: null
   shrinkage: 1
-  chunks: 24000
+  chunks: 30000
   chunk_frames: 120
   systems: [cosine, cosine_asnorm, plda, plda_asnorm, relation]
   preferred_system: plda_asnorm

@@ -30,7 +30,7 @@ _SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
 _CHANNEL_DIRECTIONS = 4
 _MOST_TRIALS = 100_000
 _LEAST_SPEECH_FRAMES = 50
-_WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.05, 0.25
+_WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.04, 0.25
 
 
 def recordings_of(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> Recordings:
@@ -88,7 +88,7 @@ def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, A
 
 
 def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
-    """The threshold that lets 1% of strangers pass in the worst condition, or up to 5% to keep misses under 25%.
+    """The threshold that lets 1% of strangers pass in the worst condition, or up to 4% to keep misses under 25%.
 
     At even odds, a shift between these speakers and a user's would let many more strangers pass.
     """

@@ -21,7 +21,7 @@ _TELEPHONE_RATE = 8000
 _SHORT_CLIP_SECONDS = 3
 # conf/cpu.yaml is tuned for about this much speech. More gets more steps, and much more needs no stored copies.
 _TUNED_HOURS, _MANY_HOURS = 6, 100
-_TUNED_STEPS = 20_000
+_TUNED_STEPS = 24_000
 _MANY_SPEAKERS = 1000
 _FEWEST_FOR_PLDA = 200
 # With fewer speakers, too few validate to show that an adapted model is better than its parent.
