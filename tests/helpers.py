@@ -166,8 +166,6 @@ SMALL_DEFAULT = [
     ROOT / "conf/cpu.yaml",
     "--set",
     f"train={json.dumps(_SMALL_TRAINING)}",
-    "--set",
-    "augment=null",
 ]
 
 

@@ -1,9 +1,12 @@
 """The conditions that a calibration is fitted across. Each turns clean speech into what people really record."""
 
+import io
 from collections.abc import Callable
 
 import numpy as np
 import scipy.fft
+import soundfile
+import soxr
 from numpy.random import Generator
 
 from pyspk.features import effects, sounds
@@ -11,6 +14,8 @@ from pyspk.util.arrays import Array
 
 Condition = Callable[[Array, int, Generator], Array]
 _MU = 255
+_TELEPHONE_RATE = 8000
+_MOBILE_SHARE = 0.5
 _ROOM_RT60S = (0.4, 0.8, 1.4)
 
 
@@ -32,7 +37,18 @@ def _companded(wave: Array, levels: int) -> Array:
     return (np.sign(wave) * peak * np.expm1(codes / levels * np.log1p(_MU)) / _MU).astype(np.float32)
 
 
+def _through_speech_codec(wave: Array, rate: int) -> Array:
+    """Opus at its lowest bit rate, which blurs a voice as a mobile phone's codec does."""
+    file, peak = io.BytesIO(), np.abs(wave).max() + 1e-9
+    narrow = soxr.resample(0.5 * wave / peak, rate, _TELEPHONE_RATE)
+    soundfile.write(file, narrow, _TELEPHONE_RATE, "OPUS", format="OGG", compression_level=1)
+    file.seek(0)
+    return 2 * peak * soxr.resample(soundfile.read(file, dtype="float32")[0], _TELEPHONE_RATE, rate)
+
+
 def _telephone(wave: Array, rate: int, rng: Generator) -> Array:
+    if rng.random() < _MOBILE_SHARE:
+        return _through_speech_codec(wave, rate)
     low, high = rng.uniform(150, 400), rng.uniform(3200, 3500)
     coded = _companded(_band_limited(wave, rate, low, high), levels=2 ** int(rng.integers(4, 8)))
     return _band_limited(coded, rate, 0, 3500)

@@ -91,7 +91,8 @@ def _fit_to_short_clips(default: Default) -> None:
 def _for_adapting(survey: Survey) -> Default:
     default = Default("adapt.yaml")
     if survey.speakers_with_several < _FEWEST_TO_FINE_TUNE:
-        default.change("there are too few speakers to fine-tune on", "train.steps=0", "augment=null")
+        no_copies = "augment={copies: 0, reverb: 0, additive: 0}"
+        default.change("there are too few speakers to fine-tune on", "train.steps=0", no_copies)
     if survey.speakers_with_several < _FEWEST_TO_META_LEARN:
         default.change(
             "there are too few speakers to meta-learn from", "protonet.enabled=false", "relation.enabled=false"

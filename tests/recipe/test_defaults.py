@@ -45,4 +45,4 @@ def test_a_large_corpus_trains_longer_and_gets_few_copies(monkeypatch, gpu, name
 @pytest.mark.parametrize(("speakers", "trains", "heads"), [(6, False, 0), (40, True, 0), (300, True, 2)])
 def test_adapting_does_what_the_speakers_can_support(monkeypatch, speakers, trains, heads):
     _, config = chosen(monkeypatch, init=Path("parent"), speakers=speakers, speakers_with_several=speakers)
-    assert (config.train.steps > 0, len(config.heads)) == (trains, heads)
+    assert (config.train.steps > 0, config.augments_features, len(config.heads)) == (trains, trains, heads)
