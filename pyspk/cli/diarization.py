@@ -24,7 +24,9 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 _SECONDS = click.FloatRange(min=0)
 _counts_option = click.option("--reco2num-spk", type=FILE, help="Lines of 'recording count'.")
 _html_option = click.option("--html", type=PATH, help="Also write a timeline page.")
-_rttm_channel_option = click.option("--rttm-channel", type=click.IntRange(min=0), default=0)
+_rttm_channel_option = click.option(
+    "--rttm-channel", type=click.IntRange(min=0), default=0, help="The channel field of each RTTM line."
+)
 _unused_job_options = stacked(
     click.option("--nj", type=COUNT, expose_value=False, help="Accepted for Kaldi's recipes; one process is enough."),
     click.option("--cmd", expose_value=False, help="Likewise."),
@@ -33,12 +35,14 @@ _unused_job_options = stacked(
 
 @group.command()
 @click.option("--num-speakers", type=COUNT, help="If it is known.")
-@click.option("--min-speakers", type=COUNT)
-@click.option("--max-speakers", type=COUNT)
+@click.option("--min-speakers", type=COUNT, help="The fewest speakers of a recording.")
+@click.option("--max-speakers", type=COUNT, help="The most speakers of a recording.")
 @_counts_option
 @click.option("--segments", type=FILE, help="A Kaldi segments file, to use instead of the speech detector.")
 @click.option("--enrolments", type=DIRECTORY, help="Speakers from pyspk enroll, who get their names.")
-@click.option("--method", type=click.Choice(["centroid", "ahc", "spectral", "vbx"]), default="centroid")
+@click.option(
+    "--method", type=click.Choice(["centroid", "ahc", "spectral", "vbx"]), default="centroid", help="How to cluster."
+)
 @click.option(
     "--scoring", type=click.Choice(["cosine", "plda", "relation"]), default="cosine", help="For ahc and spectral."
 )
@@ -126,8 +130,8 @@ def vad_to_segments(data: Path, out: Path, **options: Any) -> None:
 
 
 @group.command("extract-windows")
-@click.option("--window", type=_SECONDS, default=1.5)
-@click.option("--period", type=_SECONDS, default=0.75)
+@click.option("--window", type=_SECONDS, default=1.5, help="Seconds of each window.")
+@click.option("--period", type=_SECONDS, default=0.75, help="Seconds from one window's start to the next.")
 @click.option("--min-segment", type=_SECONDS, default=0.5, help="A shorter last window starts earlier.")
 @click.option("--hard-min", type=bool, default=False, help="Drop segments under --min-segment.")
 @click.option("--apply-cmn", type=bool, default=True, help="false is for features that are already normalised.")
@@ -168,7 +172,7 @@ def score_windows(target_energy: float, backend: Path, xvectors: Path, out: Path
 
 
 @group.command()
-@click.option("--method", type=click.Choice(["ahc", "spectral"]), default="ahc")
+@click.option("--method", type=click.Choice(["ahc", "spectral"]), default="ahc", help="How to cluster.")
 @click.option("--threshold", type=float, default=0.5, help="AHC merges clusters that score at least this.")
 @_counts_option
 @_rttm_channel_option

@@ -25,6 +25,19 @@ def _read_confs(
     return features, read_vad_conf(vad) if vad else None
 
 
+@group.command("import-model")
+@click.argument("source")
+@click.argument("model", type=PATH)
+def import_model(source: str, model: Path) -> None:
+    """Make a model from a published one.
+
+    SOURCE is a publisher's folder, one weights file, or hf://OWNER/NAME[@REVISION].
+    """
+    from pyspk.convert import sources
+
+    sources.import_model(source, model)
+
+
 @group.command("import-kaldi")
 @feature_conf_options
 @_cmn_option
