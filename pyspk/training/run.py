@@ -125,14 +125,16 @@ class Training:
         feeder = Feeder(self.egs, self.device, config.augment, self.waveform_augment, self.runtime.resident)
         objective = build_objective(network, feeder, config)
         speakers = self.egs.index.speakers
-        if init is not None and objective.classifier is not None:
-            starting.inherit_classifier(objective.classifier, init, speakers)
         record = self._record(config, init, objective)
         finished = self.ranks.from_leader(lambda: claim_directory(target, record, config))
         if finished:
             log.info("%s is already trained with these settings and data", target)
             return
 
+        if init is not None and objective.classifier is not None:
+            is_inherited = starting.inherit_classifier(objective.classifier, init, speakers)
+            if not is_inherited and config.steps != 0:
+                starting.centre_classifier(objective)
         trainer = Trainer(objective, lambda: self._validate(objective), target, self.runtime, self.ranks)
         millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
         log.info(

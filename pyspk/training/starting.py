@@ -1,22 +1,28 @@
 """The network that a training starts from."""
 
 import logging
+import math
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from pyspk.features.frontend import Frontend
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard
 from pyspk.model.weights import load_network, read_tensors
+from pyspk.nn.classification import MarginSoftmax
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.network import Dense, Network
 from pyspk.training.config import MetaConfig
+from pyspk.training.objectives import Objective
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
 _PUBLISHED_DENSE = {"protonet": (512,) * 4, "relation": (512,) * 3}
+_CHUNKS_PER_CENTRE, _MOST_CENTRING_CHUNKS = 10, 100_000
 
 
 def new_network(config: NetworkConfig, frontend: Frontend, feature_dim: int) -> Network:
@@ -60,12 +66,30 @@ def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
     return network
 
 
-def inherit_classifier(classifier: nn.Module, directory: Path, speakers: list[str]) -> None:
-    """Continue the initial model's classifier if it has the same speakers and form."""
+def inherit_classifier(classifier: nn.Module, directory: Path, speakers: list[str]) -> bool:
+    """Continue the initial model's classifier if it has the same speakers and form. Returns whether it has."""
     path = directory / CLASSIFIER_FILE
     stored = read_tensors(path) if path.is_file() and ModelCard.read(directory).speakers == speakers else {}
     if {name: t.shape for name, t in stored.items()} == {name: t.shape for name, t in classifier.state_dict().items()}:
         classifier.load_state_dict(stored)
         log.info("Loaded the network and its classifier from %s", directory)
-    else:
-        log.info("Loaded the network from %s; the classifier is new, for %d speakers", directory, len(speakers))
+        return True
+    log.info("Loaded the network from %s; the classifier is new, for %d speakers", directory, len(speakers))
+    return False
+
+
+@torch.no_grad()
+def centre_classifier(objective: Objective) -> None:
+    """Start each speaker's centre where the network puts that speaker. Random centres would undo what it knows."""
+    if not isinstance(objective.classifier, MarginSoftmax):
+        return
+    centres, rng = objective.classifier.centres, np.random.default_rng(objective.config.seed)
+    chunks = min(_CHUNKS_PER_CENTRE * len(centres), _MOST_CENTRING_CHUNKS)
+    sums = torch.zeros_like(centres[:, 0])
+    objective.eval()
+    for _ in range(math.ceil(chunks / objective.chunks_per_batch)):
+        batch = objective.draw(rng, int(objective.sampler.lengths[-1]))
+        directions = functional.normalize(objective.outputs(batch.loaded, augmented=False), dim=1)
+        sums.index_add_(0, batch.labels.to(sums.device), directions)
+    # A little of the random start stays: it keeps sub-centres apart, and serves speakers who were not drawn.
+    centres.copy_(functional.normalize(sums.unsqueeze(1) + 0.1 * centres, dim=2))

@@ -140,6 +140,12 @@ def test_a_users_own_encoder_and_loss(cli, arguments, monkeypatch):
     assert pyspk.load("model").embed(speech_like()).shape == (16,)
 
 
+def test_a_new_classifier_starts_from_what_the_network_knows(cli, experiment, corpus):
+    cli("get-egs", corpus / "test", "other")
+    cli("train-xvector", "--config", TINY, "--set", "train.steps=1", "--init", experiment / "xvector", "other", "new")
+    assert history("new")[0]["accuracy"] > 0.5  # Chance is a sixth.
+
+
 def test_fine_tuning(cli, arguments, experiment, corpus):
     cli(*arguments("tuned", "finetune={loss: {margin: 0.5, margin_warmup: 0}, steps: 2}", steps=10))
     assert "and its classifier" in cli.log and moved("tuned", "tuned_pretrain")
