@@ -32,8 +32,6 @@ relation: *episodes
 backend:
   lda_dim: null
   shrinkage: 1
-  chunks: 2000
-  chunk_frames: 200
   systems: [cosine, cosine_asnorm, lda, lda_asnorm]
   preferred_system: cosine_asnorm
   top: 100

@@ -15,7 +15,6 @@ from pyspk.util.arrays import Array
 Condition = Callable[[Array, int, Generator], Array]
 _MU = 255
 _TELEPHONE_RATE = 8000
-_MOBILE_SHARE = 0.5
 _ROOM_RT60S = (0.4, 0.8, 1.4)
 
 
@@ -37,7 +36,7 @@ def _companded(wave: Array, levels: int) -> Array:
     return (np.sign(wave) * peak * np.expm1(codes / levels * np.log1p(_MU)) / _MU).astype(np.float32)
 
 
-def _through_speech_codec(wave: Array, rate: int) -> Array:
+def _mobile(wave: Array, rate: int, rng: Generator) -> Array:
     """Opus at its lowest bit rate, which blurs a voice as a mobile phone's codec does."""
     file, peak = io.BytesIO(), np.abs(wave).max() + 1e-9
     narrow = soxr.resample(0.5 * wave / peak, rate, _TELEPHONE_RATE)
@@ -47,8 +46,6 @@ def _through_speech_codec(wave: Array, rate: int) -> Array:
 
 
 def _telephone(wave: Array, rate: int, rng: Generator) -> Array:
-    if rng.random() < _MOBILE_SHARE:
-        return _through_speech_codec(wave, rate)
     low, high = rng.uniform(150, 400), rng.uniform(3200, 3500)
     coded = _companded(_band_limited(wave, rate, low, high), levels=2 ** int(rng.integers(4, 8)))
     return _band_limited(coded, rate, 0, 3500)
@@ -69,10 +66,10 @@ def _in_a_room(wave: Array, rate: int, rng: Generator) -> Array:
     return effects.reverberate(wave, response)
 
 
-CLEAN = "clean"
 CONDITIONS: dict[str, Condition] = {
-    CLEAN: _clean,
+    "clean": _clean,
     "telephone": _telephone,
+    "mobile": _mobile,
     "narrow": _narrow,
     "noise": _noisy,
     "room": _in_a_room,

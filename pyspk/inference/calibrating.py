@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from tqdm import tqdm
 from pyspk.data.audio import AudioError, AudioLoader
 from pyspk.data.datadir import DataDir
 from pyspk.data.utterances import utterance_audio
-from pyspk.features.degrading import CLEAN, CONDITIONS
+from pyspk.features.degrading import CONDITIONS
 from pyspk.inference.extractor import Extractor
 from pyspk.scoring.calibration import Calibration, Recordings
+from pyspk.scoring.estimation import shrunk
 from pyspk.scoring.system import System
 from pyspk.scoring.trials import Trials, match_ids
 from pyspk.scoring.vectors import Vectors
@@ -27,10 +29,11 @@ log = logging.getLogger(__name__)
 _MOST_UTTERANCES = 240
 _LONGEST_SECONDS = 10
 _SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
-_CHANNEL_DIRECTIONS = 4
+_CHANNEL_SHRINKAGE = 3
+_TAIL_QUANTILES = (0.9, 0.995)
 _MOST_TRIALS = 100_000
 _LEAST_SPEECH_FRAMES = 50
-_WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.04, 0.25
+_WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.055, 0.25
 
 
 def recordings_of(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> Recordings:
@@ -88,7 +91,7 @@ def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, A
 
 
 def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
-    """The threshold that lets 1% of strangers pass in the worst condition, or up to 4% to keep misses under 25%.
+    """The threshold that lets 1% of strangers pass in the worst condition, or up to 5.5% to keep misses under 25%.
 
     At even odds, a shift between these speakers and a user's would let many more strangers pass.
     """
@@ -100,6 +103,14 @@ def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
             least.append(float(np.quantile(strangers, 1 - _MOST_FALSE_ACCEPTS)))
             affordable.append(float(np.quantile(targets, _MOST_MISSES)))
     return max(min([max(wanted), *affordable]), *least)
+
+
+def _normal_tail(llrs: Array) -> list[float]:
+    """The mean and deviation of the normal distribution whose upper tail is that of `llrs`."""
+    low, high = np.quantile(llrs, _TAIL_QUANTILES).tolist()
+    standard_low, standard_high = map(NormalDist().inv_cdf, _TAIL_QUANTILES)
+    deviation = (high - low) / (standard_high - standard_low) or 1.0
+    return [low - deviation * standard_low, deviation]
 
 
 @dataclass(frozen=True)
@@ -141,15 +152,15 @@ class DegradedSpeech:
         return cls(embeddings, np.array(frames), np.array(conditions), *(number_names(list(own))[1] for own in labels))
 
     def channels(self) -> Array:
-        """(1 + directions, dim): the centre of clean speech, and the main directions in which conditions move it."""
-        units, is_clean = unit_length(self.embeddings), self.condition == CLEAN
-        clean_row = dict(zip(self.utterance[is_clean].tolist(), np.flatnonzero(is_clean), strict=True))
-        degraded = [row for row in np.flatnonzero(~is_clean) if self.utterance[row] in clean_row]
-        if not degraded:
+        """(conditions, dim + 1): a linear discriminant that tells the conditions apart, with its offsets last."""
+        units, condition = unit_length(self.embeddings).astype(np.float64), number_names(self.condition.tolist())[1]
+        means = np.array([units[condition == number].mean(axis=0) for number in range(condition.max() + 1)])
+        if len(units) < 2 * len(means):
             raise UserError("the recordings hold too little speech to calibrate on.")
-        shifts = units[degraded] - units[[clean_row[self.utterance[row]] for row in degraded]]
-        directions = np.linalg.svd(shifts, full_matrices=False)[2][:_CHANNEL_DIRECTIONS]
-        return np.vstack([units[is_clean].mean(axis=0), directions]).astype(np.float64)
+        within = np.atleast_2d(np.cov((units - means[condition]).T, bias=True))
+        centre = means.mean(axis=0)
+        weights = np.linalg.solve(shrunk(within, _CHANNEL_SHRINKAGE), (means - centre).T).T
+        return np.column_stack([weights, -np.vecdot(weights, means + centre) / 2])
 
     def pairs(self) -> tuple[Array, Array]:
         """Rows of the two sides of trials. Half are in one condition, where strangers sound most alike."""
@@ -176,11 +187,10 @@ class DegradedSpeech:
         sides = Recordings(self.embeddings, self.frames, first), Recordings(self.embeddings, self.frames, second)
         calibration = Calibration.fit(scores, is_target, ["channel", "duration"], sides, self.channels())
         llrs = calibration.apply(scores, sides)
-        strangers = llrs[~is_target]
         shared_condition = np.where(self.condition[first] == self.condition[second], self.condition[first], "")
         return dataclasses.replace(
             calibration,
-            stranger_llrs=[float(strangers.mean()), float(strangers.std()) or 1.0],
+            stranger_llrs=_normal_tail(llrs[~is_target]),
             least_frames=min(_LEAST_SPEECH_FRAMES, int(np.median(self.frames)) // 3),
             caution=_caution(llrs, is_target, shared_condition),
         )

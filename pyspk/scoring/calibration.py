@@ -4,6 +4,7 @@ import dataclasses
 import statistics
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -27,12 +28,12 @@ class Recordings:
 
 @dataclass(frozen=True)
 class Calibration:
-    """`weights` are the offset, the score's scale, and then two for each of `measures`.
+    """`weights` are the offset, the score's scale, and then those of each of `measures`.
 
     A calibration that was fitted across conditions also has:
     score_only: the offset and scale for scores whose recordings are not at hand.
-    channels: the centre of clean speech, and then the directions in which conditions move an embedding.
-    stranger_llrs: the mean and deviation of the ratios of different speakers.
+    channels: a row for each condition, of a linear classifier of unit-length embeddings; the offset is last.
+    stranger_llrs: the mean and deviation of a normal fit to the highest ratios of different speakers.
     least_frames: the least speech that it decides on.
     caution: what is added to the threshold, so that few strangers pass even in the worst condition.
     """
@@ -57,23 +58,25 @@ class Calibration:
         if "magnitude" in self.measures:
             descriptions["magnitude"] = np.log(np.linalg.norm(embeddings, axis=1))
         if self.channels:
-            centre, *directions = np.array(self.channels, np.float32)
-            descriptions["channel"] = (unit_length(embeddings) - centre) @ np.transpose(directions)
+            classifier = np.array(self.channels, np.float32)
+            logits = unit_length(embeddings) @ classifier[:, :-1].T + classifier[:, -1]
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            descriptions["channel"] = odds / odds.sum(axis=1, keepdims=True)
         return descriptions
 
     def _columns(self, enroll: dict[str, Array], test: dict[str, Array]) -> Iterator[Array]:
         for measure in self.measures:
             first, second = enroll[measure], test[measure]
             if measure == "channel":
-                # Two recordings in the same condition are alike for that reason alone.
-                yield np.vecdot(first, second)
-                yield np.vecdot(first, first) + np.vecdot(second, second)
+                # Two recordings in like conditions are alike for that reason alone. Each pair of conditions has a weight.
+                for one, other in combinations_with_replacement(range(first.shape[-1]), 2):
+                    yield first[..., one] * second[..., other] + first[..., other] * second[..., one]
             else:
                 yield np.minimum(first, second)
                 yield np.maximum(first, second)
 
     def _inputs(self, scores: Array, sides: tuple[Recordings, Recordings] | None) -> Array:
-        """(trials, 1 + 2 * measures)"""
+        """(trials, weights - 1)"""
         if not self.measures:
             return scores[:, None]
         if sides is None:

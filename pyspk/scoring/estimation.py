@@ -34,7 +34,7 @@ def _covariances(statistics: SpeakerStatistics) -> tuple[Array, Array]:
     return statistics.within_scatter / counts.sum(), (centred.T * counts) @ centred / counts.sum()
 
 
-def _shrunk(covariance: Array, shrinkage: float) -> Array:
+def shrunk(covariance: Array, shrinkage: float) -> Array:
     """With that share of the mean variance added to every direction."""
     return covariance + shrinkage * np.trace(covariance) / len(covariance) * np.eye(len(covariance))
 
@@ -47,7 +47,7 @@ def estimate_lda(statistics: SpeakerStatistics, dim: int | None, shrinkage: floa
         log.info("LDA: the data supports %d dimensions, so that many are kept instead of %d", supported, dim)
         dim = supported
     within, between = _covariances(statistics)
-    return _diagonalise(_shrunk(within, shrinkage), between, "LDA")[0][:dim]
+    return _diagonalise(shrunk(within, shrinkage), between, "LDA")[0][:dim]
 
 
 def estimate_embedding_layer(statistics: SpeakerStatistics, dim: int, shrinkage: float) -> Array:
@@ -57,7 +57,7 @@ def estimate_embedding_layer(statistics: SpeakerStatistics, dim: int, shrinkage:
     directions in which one speaker varies.
     """
     within, between = _covariances(statistics)
-    return _diagonalise(_shrunk(within, shrinkage), between + _UNSEEN_SHARE * within)[0][:dim]
+    return _diagonalise(shrunk(within, shrinkage), between + _UNSEEN_SHARE * within)[0][:dim]
 
 
 def estimate_plda(statistics: SpeakerStatistics) -> Plda:

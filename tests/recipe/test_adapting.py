@@ -39,7 +39,7 @@ def test_a_few_speakers_only_calibrate(model, corpus):
 def test_fine_tuning_that_does_harm_is_not_chosen(model, corpus):
     shutil.copytree(corpus / "train", "train")
     harmful = ["--set", "train={steps: 3, learning_rate: 1.0}", "--set", "data.valid_speakers=8"]
-    results = adapt(model, Path("train").absolute(), corpus, *harmful, "--set", "backend.chunks=200")
+    results = adapt(model, Path("train").absolute(), corpus, *harmful)
     rates = {
         name: min(row["eer"] for row in results["systems"] if row["model"] == name) for name in ("parent", "xvector")
     }
