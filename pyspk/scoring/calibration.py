@@ -68,7 +68,7 @@ class Calibration:
         for measure in self.measures:
             first, second = enroll[measure], test[measure]
             if measure == "channel":
-                # Two recordings in like conditions are alike for that reason alone. Each pair of conditions has a weight.
+                # Recordings in like conditions are alike for that reason alone. Each pair of those has a weight.
                 for one, other in combinations_with_replacement(range(first.shape[-1]), 2):
                     yield first[..., one] * second[..., other] + first[..., other] * second[..., one]
             else:
