@@ -13,6 +13,7 @@ from pyspk.data.entries import has_audio
 from pyspk.data.held_out import speakers_of, speakers_to_spare
 from pyspk.features import stored
 from pyspk.nn.gpus import has_nvidia_gpu
+from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT
 
 log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 40
@@ -25,7 +26,7 @@ _TUNED_STEPS = 24_000
 _MANY_SPEAKERS = 1000
 _FEWEST_FOR_PLDA = 200
 # With fewer speakers, too few validate to show that an adapted model is better than its parent.
-_FEWEST_TO_FINE_TUNE = 24
+_FEWEST_TO_FINE_TUNE = 50
 _FEWEST_TO_META_LEARN = 100
 
 
@@ -93,6 +94,9 @@ def _for_adapting(survey: Survey) -> Default:
     if survey.speakers_with_several < _FEWEST_TO_FINE_TUNE:
         no_copies = "augment={copies: 0, reverb: 0, additive: 0}"
         default.change("there are too few speakers to fine-tune on", "train.steps=0", no_copies)
+    elif survey.speakers_with_several < 10 * FEWEST_TO_REPLACE_PARENT:
+        reason = "fewer could not show that another model is better"
+        default.change(reason, f"data.valid_speakers={FEWEST_TO_REPLACE_PARENT}")
     if survey.speakers_with_several < _FEWEST_TO_META_LEARN:
         default.change(
             "there are too few speakers to meta-learn from", "protonet.enabled=false", "relation.enabled=false"

@@ -29,7 +29,7 @@ from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import checked_vectors
 from pyspk.steps.config import BackendConfig, Config
-from pyspk.steps.held_out import FEWEST_JUDGING_SPEAKERS, HeldOut, choose, embeddings_digest, embeddings_file
+from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT, HeldOut, choose, embeddings_digest, embeddings_file
 from pyspk.steps.train import TrainingData
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -107,7 +107,7 @@ class _Fitting:
 
     def choose_system(self, folder: Path, valid: HeldOut, parent: Path | None) -> str:
         settings = self.config.backend
-        if parent and valid.speaker_count < FEWEST_JUDGING_SPEAKERS:
+        if parent and valid.speaker_count < FEWEST_TO_REPLACE_PARENT:
             return _INHERITED
         self.write_backend(folder)
         choices = systems_of(self.model, settings, folder)

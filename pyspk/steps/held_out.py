@@ -21,6 +21,8 @@ _CONFIDENCE = 0.99
 _LEAST_GAIN = 0.1
 # Resampling fewer speakers than this says nothing about other speakers.
 FEWEST_JUDGING_SPEAKERS = 8
+# An initial model has usually seen far more conditions than the validation speakers show.
+FEWEST_TO_REPLACE_PARENT = 20
 
 
 def embeddings_file(model: Path, data: Path) -> Path:

@@ -7,8 +7,9 @@ from pathlib import Path
 from pyspk.inference.systems import build_system
 from pyspk.jobs.outputs import check_outputs
 from pyspk.scoring.choice import SystemChoice
+from pyspk.steps.config import PARENT
 from pyspk.steps.copy_model import copy_model
-from pyspk.steps.held_out import HeldOut, choose
+from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT, HeldOut, choose
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ def _best_model(models: Sequence[Path], preferred: str, valid_data: Path) -> Pat
     for name, model in by_name.items():
         valid = HeldOut.read(model, valid_data)
         scores[name] = valid.scores(build_system(SystemChoice.read(model), model))
+    if preferred == PARENT and PARENT in by_name and valid.speaker_count < FEWEST_TO_REPLACE_PARENT:
+        return by_name[PARENT]
     return by_name[choose(scores, preferred, valid)]
 
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
-import shutil
 from pathlib import Path
+
+import pytest
 
 import pyspk
 from pyspk.data.demo import make_demo
@@ -36,10 +37,10 @@ def test_a_few_speakers_only_calibrate(model, corpus):
     assert after.score == before.score and after.llr is not None
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_does_harm_is_not_chosen(model, corpus):
-    shutil.copytree(corpus / "train", "train")
-    harmful = ["--set", "train={steps: 3, learning_rate: 1.0}", "--set", "data.valid_speakers=8"]
-    results = adapt(model, Path("train").absolute(), corpus, *harmful)
+    harmful = ["--set", "train={steps: 3, learning_rate: 1.0}", "--set", "data.valid_speakers=20"]
+    results = adapt(model, strangers_to_the_parent(24), corpus, *harmful)
     rates = {
         name: min(row["eer"] for row in results["systems"] if row["model"] == name) for name in ("parent", "xvector")
     }

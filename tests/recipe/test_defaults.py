@@ -42,7 +42,11 @@ def test_a_large_corpus_trains_longer_and_gets_few_copies(monkeypatch, gpu, name
     assert config.train.steps is None or config.train.steps > 2 * usual.train.steps
 
 
-@pytest.mark.parametrize(("speakers", "trains", "heads"), [(6, False, 0), (40, True, 0), (300, True, 2)])
+@pytest.mark.parametrize(("speakers", "trains", "heads"), [(6, False, 0), (60, True, 0), (300, True, 2)])
 def test_adapting_does_what_the_speakers_can_support(monkeypatch, speakers, trains, heads):
     _, config = chosen(monkeypatch, init=Path("parent"), speakers=speakers, speakers_with_several=speakers)
     assert (config.train.steps > 0, config.augments_features, len(config.heads)) == (trains, trains, heads)
+
+
+def test_adapting_sets_enough_speakers_aside_to_judge_by(monkeypatch):
+    assert chosen(monkeypatch, init=Path("parent"), speakers_with_several=60)[1].data.valid_speakers == 20
