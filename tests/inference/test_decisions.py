@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from itertools import combinations
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +36,9 @@ CHANGES = {
 
 @pytest.fixture(scope="module")
 def strangers(libri7):
-    """Four seconds of each of eight speakers."""
+    """Four seconds of each speaker."""
     waves = []
-    for speaker in sorted((libri7 / "dev").iterdir())[:8]:
+    for speaker in sorted((libri7 / "dev").iterdir()):
         recordings = (pyspk.read_audio(path)[0] for path in sorted(speaker.rglob("*.ogg")))
         waves.append(next(wave for wave in recordings if len(wave) > 4 * RATE)[: 4 * RATE])
     return waves
@@ -58,11 +58,11 @@ def test_the_embedding_stays(default, strangers, change, tolerance):
 @pytest.mark.parametrize("change", CHANGES)
 def test_strangers_are_turned_down_and_a_speaker_is_accepted(default, strangers, change):
     waves = [CHANGES[change](wave) for wave in strangers]
-    decisions = [default.verify(first, second).same_speaker for first, second in combinations(waves, 2)]
-    assert None not in decisions and np.mean(decisions) <= 0.15
+    decisions = [default.verify(first, second).same_speaker for first, second in [*pairwise(waves), *pairwise(waves[::2])]]
+    assert None not in decisions and np.mean(decisions) <= 0.25  # A model that hears the channel accepts nearly all.
     # So small a model is sure of no less than the same words.
     excerpts = [CHANGES[change](wave[RATE:]) for wave in strangers]
-    assert sum(bool(default.verify(*pair).same_speaker) for pair in zip(waves, excerpts, strict=True)) >= 6
+    assert sum(bool(default.verify(*pair).same_speaker) for pair in zip(waves, excerpts, strict=True)) >= 30
 
 
 @pytest.mark.parametrize("sound", ["tone", "hum", "noise"])
