@@ -6,6 +6,8 @@ egs: {dtype: float16}
 train:
   loss: {name: aam-softmax, margin: 0.2}
   batch: {size: 32, chunk_frames: [150, 150]}
+  # A channel that is silent on your data would get a variance near zero, and then explode on other audio.
+  freeze_norms: true
   optimiser: adamw
   learning_rate: 1.0e-4
   schedule: cosine

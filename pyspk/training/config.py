@@ -96,6 +96,7 @@ class LoopConfig(Settings):
     decay_steps: PositiveInt = 250
     dropout: float = Field(default=0, ge=0, lt=1)
     freeze_frames: bool = False
+    freeze_norms: bool = False
     frame_step: PositiveInt = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     validations: PositiveInt = 10

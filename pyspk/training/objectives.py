@@ -63,6 +63,9 @@ class Objective(nn.Module):
         super().train(mode)
         for part in self._frame_layers if self.config.freeze_frames else ():
             part.eval()  # Frozen layers keep their batch-norm statistics too.
+        for part in self.network.modules() if self.config.freeze_norms else ():
+            if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
+                part.eval()
         return self
 
     def draw(self, rng: np.random.Generator, frames: int) -> Batch:

@@ -58,7 +58,9 @@ def test_the_embedding_stays(default, strangers, change, tolerance):
 @pytest.mark.parametrize("change", CHANGES)
 def test_strangers_are_turned_down_and_a_speaker_is_accepted(default, strangers, change):
     waves = [CHANGES[change](wave) for wave in strangers]
-    decisions = [default.verify(first, second).same_speaker for first, second in [*pairwise(waves), *pairwise(waves[::2])]]
+    decisions = [
+        default.verify(first, second).same_speaker for first, second in [*pairwise(waves), *pairwise(waves[::2])]
+    ]
     assert None not in decisions and np.mean(decisions) <= 0.25  # A model that hears the channel accepts nearly all.
     # So small a model is sure of no less than the same words.
     excerpts = [CHANGES[change](wave[RATE:]) for wave in strangers]

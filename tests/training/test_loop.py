@@ -146,6 +146,15 @@ def test_a_new_classifier_starts_from_what_the_network_knows(cli, experiment, co
     assert history("new")[0]["accuracy"] > 0.5  # Chance is a sixth.
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_frozen_norms_keep_their_statistics_while_the_weights_learn(cli, experiment, frozen):
+    settings = ["--config", TINY, "--set", f"train={{steps: 2, freeze_norms: {frozen}}}"]
+    cli("train-xvector", *settings, "--init", experiment / "xvector", experiment / "egs", "tuned")
+    before, after = (read_tensors(Path(model, "weights.safetensors")) for model in (experiment / "xvector", "tuned"))
+    changed = {name.rpartition(".")[2] for name in before if (before[name] != after[name]).any()}
+    assert "weight" in changed and ("running_var" not in changed) == frozen
+
+
 def test_fine_tuning(cli, arguments, experiment, corpus):
     cli(*arguments("tuned", "finetune={loss: {margin: 0.5, margin_warmup: 0}, steps: 2}", steps=10))
     assert "and its classifier" in cli.log and moved("tuned", "tuned_pretrain")
