@@ -129,4 +129,6 @@ def choose_default(train: DataDir, init: Path | None) -> Default:
         default.change("the audio is of telephone bandwidth", "features.conf=fbank_8k.conf")
     if survey.clip_seconds < _SHORT_CLIP_SECONDS:
         _fit_to_short_clips(default)
+        if not init:
+            default.change("the clips are short", "train.projection.chunk_frames=50", "backend.chunk_frames=50")
     return default

@@ -32,6 +32,8 @@ def test_telephone_audio_keeps_its_rate_and_short_clips_are_used(monkeypatch):
     _, config = chosen(monkeypatch, rate=8000, clip_seconds=0.6)
     assert config.features.options().rate == 8000
     assert config.egs.min_frames <= 20 and config.train.batch.chunk_frames[1] <= 30
+    assert max(config.train.projection.chunk_frames, config.backend.chunk_frames) <= 50
+    assert chosen(monkeypatch, init=Path("parent"), clip_seconds=0.6)[1].train.projection is None
 
 
 @pytest.mark.parametrize(("gpu", "name"), [(False, "cpu.yaml"), (True, "gpu.yaml")])
