@@ -100,7 +100,7 @@ def test_download_revision_cache_and_offline(hub, monkeypatch):
 
 def test_a_pyspk_model_on_the_hub(hub):
     stored = ROOT / "tests/formats/v1/model"
-    for file in stored.iterdir():
+    for file in filter(Path.is_file, stored.iterdir()):  # Using the model caches its graph in a folder there.
         write(Path("hub/owner/model", COMMITS["main"], file.name), file.read_bytes())
     assert model_identity(resolve_model("hf://owner/model")) == model_identity(stored)
 
