@@ -17,7 +17,7 @@ from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn, turns_from_windows,
 from pyspk.inference.doubts import Inspection
 from pyspk.inference.gallery import Gallery
 from pyspk.inference.recordings import Audio, name_of, sample_blocks
-from pyspk.inference.speaker_model import SpeakerModel
+from pyspk.inference.speaker_model import CANNOT_IDENTIFY, SpeakerModel
 from pyspk.inference.systems import assemble_system
 from pyspk.inference.voices import Voice
 from pyspk.model.card import model_identity
@@ -127,10 +127,7 @@ class DiarizingModel(SpeakerModel):
         if not 0 <= max_pause < math.inf:
             raise UserError(f"the longest pause is a number of seconds from 0 up, not {max_pause}.")
         if enrolments is not None and self._choice.calibration is None:
-            raise UserError(
-                "unknown voices cannot be told from enrolled ones, since the model has no calibration. "
-                "Run pyspk calibrate MODEL FOLDER on recordings of some speakers."
-            )
+            raise UserError(CANNOT_IDENTIFY)
         gallery = None if enrolments is None else self._gallery(enrolments)
         return Plan(Clustering(method, scoring, threshold), self._scorer(scoring), gallery, max_pause, progress)
 

@@ -14,6 +14,7 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.registry import Registry
 
+_KALDI_SHIFT_SECONDS = 0.01
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 # From consecutive blocks of samples on the int16 scale: features (frames, dim), and each frame's log energy.
 Extractor = Callable[[Iterable[Array]], tuple[Array, Array]]
@@ -288,6 +289,11 @@ class VadOptions(SpeechDetector):
 
 
 VOXCELEB_VAD = VadOptions(vad_energy_threshold=5.5, vad_frames_context=2, vad_proportion_threshold=0.12)
+
+
+def shift_seconds(options: FeatureOptions | None) -> float:
+    """From one frame to the next. Features of unknown settings are taken to have Kaldi's usual shift."""
+    return options.shift_samples / options.rate if options else _KALDI_SHIFT_SECONDS
 
 
 def options_from_conf(kind: Any, path: Path) -> Any:

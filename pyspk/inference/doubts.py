@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from pyspk.data.recording import INT16_SCALE
 from pyspk.features.fourier import magnitudes
 from pyspk.features.silero import WINDOW_SECONDS, SileroOptions, SpeechProbabilities
 from pyspk.inference.voices import Voice
@@ -18,7 +19,7 @@ _MOST_OTHER_SOUND = 0.5
 _LEVELS = (-37, -12)
 _HIGH_BAND_HERTZ = 4500
 _LEAST_HIGH_BAND_DECIBELS = -35
-_FULL_SCALE_POWER = 32768.0**2
+_FULL_SCALE_POWER = INT16_SCALE**2
 # A tone has nearly all its power in a few of a window's frequencies. It matters if it is not far below the speech.
 _TONE_FREQUENCIES, _TONE_SHARE = 10, 0.98
 _MOST_TONE_SECONDS, _LEAST_TONE_DECIBELS = 0.15, -20

@@ -24,6 +24,7 @@ from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
 _NO_CALIBRATION = "the model has no calibration. Run pyspk calibrate MODEL FOLDER on recordings of some speakers"
+CANNOT_IDENTIFY = f"unknown voices cannot be told from enrolled ones, since {_NO_CALIBRATION}."
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ class SpeakerModel:
     def _identify(self, gallery: Gallery, voice: Voice, p_target: float) -> Identification:
         calibration, llrs = self._choice.calibration, gallery.compare(voice)[1]
         if calibration is None or llrs is None:
-            raise UserError(f"unknown voices cannot be told from enrolled ones, since {_NO_CALIBRATION}.")
+            raise UserError(CANNOT_IDENTIFY)
         threshold = _threshold(p_target) + calibration.identification_margin(len(llrs))
         order = np.argsort(-llrs, kind="stable")
         candidates = list(zip(gallery.names[order].tolist(), llrs[order].tolist(), strict=True))

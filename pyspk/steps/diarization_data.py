@@ -14,13 +14,13 @@ from pyspk.diarization.inputs import COUNTS_FILE
 from pyspk.diarization.rttm import read_rttm
 from pyspk.diarization.turns import TIME_PRECISION, join_spans
 from pyspk.features import stored
+from pyspk.features.options import shift_seconds
 from pyspk.kaldi.tables import read_array, split_range
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
-_KALDI_FRAME_SECONDS = 0.01
 
 
 def span_id(name: str, start: float, end: float) -> str:
@@ -29,8 +29,7 @@ def span_id(name: str, start: float, end: float) -> str:
 
 
 def frame_seconds(data: DataDir) -> float:
-    settings = stored.feature_settings(data) if "feats.scp" in data else None
-    return settings.shift_samples / settings.rate if settings else _KALDI_FRAME_SECONDS
+    return shift_seconds(stored.feature_settings(data) if "feats.scp" in data else None)
 
 
 def _padded_runs(voiced: Array, silence_proportion: float) -> Array:

@@ -16,6 +16,7 @@ from pyspk.diarization.dense_plda import principal_axes
 from pyspk.diarization.hearing import frames_between
 from pyspk.diarization.windows import KaldiWindows
 from pyspk.features.frontend import Frontend
+from pyspk.features.options import shift_seconds
 from pyspk.features.source import choose_source
 from pyspk.inference.extractor import Extractor
 from pyspk.jobs.launchers import JobOptions
@@ -59,7 +60,7 @@ def windows_task(job: Job) -> None:
     extractor = Extractor(Path(job.parameters["model"]), job.parameters["device"])
     frontend = _frontend(extractor.card, job.parameters["apply_cmn"])
     windows, options = KaldiWindows(**job.parameters["windows"]), frontend.features
-    shift = options.shift_samples / options.rate if options else frame_seconds(job.data)
+    shift = shift_seconds(options) if options else frame_seconds(job.data)
     subsegments: Table = {}
     segments: Table = {}
 

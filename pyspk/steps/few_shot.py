@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyspk.data.datadir import DataDir
+from pyspk.features.options import shift_seconds
 from pyspk.inference.systems import build_system
 from pyspk.model.card import ModelCard
 from pyspk.scoring.choice import SystemChoice
@@ -14,8 +15,6 @@ from pyspk.scoring.few_shot import Episodes
 from pyspk.scoring.vectors import Vectors
 from pyspk.steps.extract import ExtractOptions, extract_to_table
 from pyspk.steps.prepare_data import notes_on_test_set
-
-_KALDI_FRAME_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ class FewShotTask:
 
 
 def frame_seconds(model: Path) -> float:
-    features = ModelCard.read(model).frontend.features
-    return features.shift_samples / features.rate if features else _KALDI_FRAME_SECONDS
+    return shift_seconds(ModelCard.read(model).frontend.features)
 
 
 def few_shot(model: Path, data: DataDir, task: FewShotTask, choice: SystemChoice, options: ExtractOptions) -> Figures:
