@@ -17,12 +17,12 @@ from numpy.random import Generator
 import pyspk
 from benchmarks.measure import print_row
 from pyspk.data.opening import open_data
+from pyspk.evaluation.metrics import eer
 from pyspk.features import effects
 from pyspk.inference.gallery import Gallery
 from pyspk.inference.speaker_model import SpeakerModel
 from pyspk.inference.voices import Voice
-from pyspk.scoring.metrics import eer
-from pyspk.scoring.trials import read_trials
+from pyspk.trials.lists import read_trials
 from pyspk.util.arrays import Array
 
 RATE = 16_000

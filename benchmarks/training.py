@@ -14,11 +14,11 @@ from pyspk.config.files import shipped_root
 from pyspk.config.loading import parse_override
 from pyspk.nn.devices import choose_device, choose_dtype
 from pyspk.nn.network import Network
-from pyspk.steps.config import Config, load_config
-from pyspk.steps.frontends import configured_frontend
 from pyspk.training.feeder import Feeder
+from pyspk.training.frontends import configured_frontend
 from pyspk.training.loop import Trainer
 from pyspk.training.objectives import build_objective
+from pyspk.training.recipe_config import Config, load_config
 from pyspk.training.run import open_training
 from pyspk.util.files import write_lines
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from pyspk.scoring import metrics
-from pyspk.scoring.metrics import Cost, ErrorCurve
+from pyspk.evaluation import metrics
+from pyspk.evaluation.metrics import Cost, ErrorCurve
 from pyspk.util.arrays import Array
 
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from pyspk.api.backends import Backend
 from pyspk.api.checks import PathLike, embedding_matrix, integer, numbers
 from pyspk.scoring import backend as stored
-from pyspk.scoring import trials as trial_files
 from pyspk.scoring.scorers import CosineScorer, PldaScorer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials import lists as trial_files
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 

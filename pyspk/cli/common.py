@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from pyspk.steps.config import Config
+    from pyspk.training.recipe_config import Config
 
 Decorator = Callable[[Callable[..., Any]], Any]
 PATH = click.Path(path_type=Path)
@@ -61,7 +61,7 @@ def list_source(name: str) -> str | Path:
 def read_config(config: str | None, overrides: tuple[str, ...]) -> "Config":
     from pyspk.config.files import find_conf
     from pyspk.config.loading import parse_override
-    from pyspk.steps.config import load_config
+    from pyspk.training.recipe_config import load_config
 
     path = find_conf(config, Path()) if config else find_conf("xvector.yaml")
     return load_config(path, [parse_override(assignment) for assignment in overrides])

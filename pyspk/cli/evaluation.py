@@ -24,8 +24,8 @@ from pyspk.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from pyspk.scoring.evaluation import Evaluation
-    from pyspk.scoring.metrics import Cost
+    from pyspk.evaluation.figures import Evaluation
+    from pyspk.evaluation.metrics import Cost
 
 group = click.Group()
 _POSITIVE = click.FloatRange(min=0, min_open=True)
@@ -67,14 +67,14 @@ _experiment_arguments = stacked(
 
 def _costs(options: dict[str, Any]) -> "list[Cost]":
     """Those that the user has set, if any."""
-    from pyspk.scoring.metrics import Cost
+    from pyspk.evaluation.metrics import Cost
 
     costs = [Cost(prior, options["c_miss"], options["c_fa"]) for prior in options["p_target"] or [Cost.p_target]]
     return costs if options["p_target"] or costs != [Cost()] else []
 
 
 def _read_evaluation(trials: str, options: dict[str, Any], **measures: Any) -> "Evaluation":
-    from pyspk.scoring.evaluation import Evaluation, Measures
+    from pyspk.evaluation.figures import Evaluation, Measures
     from pyspk.steps.score import read_utt2spk
 
     utt2spk = read_utt2spk(options["utt2spk"]) if options["utt2spk"] else None
@@ -92,8 +92,8 @@ def _show(figures: dict[str, Any], as_json: bool, format_text: Callable[[dict[st
 @click.argument("trials")
 def min_dcf(scores: str, trials: str, **cost: float) -> None:
     """Print the minimum detection cost alone, as Kaldi's sid/compute_min_dcf.py does."""
-    from pyspk.scoring.metrics import Cost, ErrorCurve
-    from pyspk.scoring.trials import read_scores, read_trials
+    from pyspk.evaluation.metrics import Cost, ErrorCurve
+    from pyspk.trials.lists import read_scores, read_trials
 
     listed = read_trials(list_source(trials))
     curve = ErrorCurve.of(read_scores(list_source(scores), listed), listed.labels(trials))
@@ -126,10 +126,10 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
     DATA is a data directory or a folder of audio. Several models meet the same trials. The options from --final on are
     for stage 7 of run.sh.
     """
+    from pyspk.evaluation.figures import Measures
     from pyspk.jobs.launchers import JobOptions
     from pyspk.report.experiments import RESULTS_FILE
     from pyspk.report.table import format_results
-    from pyspk.scoring.evaluation import Measures
     from pyspk.steps.extract import ExtractOptions
     from pyspk.steps.few_shot import FewShotTask
     from pyspk.steps.test_model import REPORT_FILE, RecipeContext, TestOptions, test_models
@@ -229,9 +229,9 @@ def evaluate(as_json: bool, model: Path | None, llr: bool, trials: str, scores: 
 @click.argument("scores_b")
 def compare(as_json: bool, trials: str, scores_a: str, scores_b: str, **options: Any) -> None:
     """Print A's EER and minDCF minus B's, with paired intervals."""
+    from pyspk.evaluation.metrics import Cost
     from pyspk.report.table import format_comparison
-    from pyspk.scoring.metrics import Cost
-    from pyspk.scoring.trials import read_scores
+    from pyspk.trials.lists import read_scores
 
     cost = Cost(options["p_target"], options["c_miss"], options["c_fa"])
     evaluation = _read_evaluation(trials, options, replicates=options["bootstrap"])
@@ -280,8 +280,8 @@ def table(layout: str, intervals: bool, experiments: tuple[str, ...], **options:
     An EXPERIMENT is a directory that test-model or run.sh wrote results to, or a score file. Each NAME gets a row, and
     each test set its columns.
     """
+    from pyspk.evaluation.metrics import Cost
     from pyspk.report.experiments import Experiment, experiments_table
-    from pyspk.scoring.metrics import Cost
 
     read = [Experiment.read(argument, options["trials"], options["label_column"]) for argument in experiments]
     figures = experiments_table(read, _costs(options) or [Cost()], intervals)

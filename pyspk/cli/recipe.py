@@ -72,6 +72,6 @@ def remember_options(
 @click.argument("number", type=COUNT)
 def run_job(batch: Path, number: int) -> None:
     """One job of a parallel step."""
-    from pyspk.steps.parallel import run_planned_job
+    from pyspk.data.parallel import run_planned_job
 
     run_planned_job(batch, number)

@@ -96,9 +96,9 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     ENROLL and TEST are rspecifiers or paths. SCORES may be '-'.
     """
     from pyspk.inference.systems import build_system
-    from pyspk.scoring.trials import read_trials
     from pyspk.scoring.vectors import Vectors
     from pyspk.steps import score as steps
+    from pyspk.trials.lists import read_trials
 
     tables = [enroll, test, options["cohort"], options["num_utts"], options["mean"]]
     check_outputs([Path(scores)], steps.scoring_inputs(trials, tables, options["model"], options["backend_dir"]))
@@ -140,9 +140,9 @@ def calibrate(
     in noise and in rooms. Or give labelled TRIALS, with ENROLL and TEST from pyspk extract with that model.
     """
     from pyspk.data.opening import open_data
-    from pyspk.scoring.trials import read_trials
     from pyspk.steps import score as steps
     from pyspk.steps.calibrate import calibrate_on_speakers, calibrate_on_trials
+    from pyspk.trials.lists import read_trials
 
     if len(sources) == 1 and not (quality or num_utts or label_column):
         calibrate_on_speakers(model, open_data(Path(sources[0]), path_root, name_pattern), device)

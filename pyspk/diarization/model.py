@@ -14,9 +14,9 @@ from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.hearing import MixingLoader, Spans, Speech, embed_windows, find_speech
 from pyspk.diarization.naming import enrolled_names, voice_sample, with_names
 from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn, turns_from_windows, turns_of_detected_speech
+from pyspk.inference.audio_inputs import Audio, name_of, sample_blocks
 from pyspk.inference.doubts import Inspection
 from pyspk.inference.gallery import Gallery
-from pyspk.inference.recordings import Audio, name_of, sample_blocks
 from pyspk.inference.speaker_model import CANNOT_IDENTIFY, SpeakerModel
 from pyspk.inference.systems import assemble_system
 from pyspk.inference.voices import Voice

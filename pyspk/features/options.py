@@ -17,7 +17,7 @@ from pyspk.util.registry import Registry
 _KALDI_SHIFT_SECONDS = 0.01
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 # From consecutive blocks of samples on the int16 scale: features (frames, dim), and each frame's log energy.
-Extractor = Callable[[Iterable[Array]], tuple[Array, Array]]
+FeatureFunction = Callable[[Iterable[Array]], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class FeatureOptions:
         """Whether energy VAD can go by the first column of stored features."""
         return False
 
-    def extractor(self) -> Extractor:
+    def extractor(self) -> FeatureFunction:
         raise NotImplementedError
 
 
@@ -120,7 +120,7 @@ class SpectralOptions(FeatureOptions):
         """What the spectrum of samples on the int16 scale is multiplied by."""
         return 1.0
 
-    def extractor(self) -> Extractor:
+    def extractor(self) -> FeatureFunction:
         from pyspk.features.spectral import FeatureExtractor  # SciPy is slow to import, and many commands need none.
 
         return FeatureExtractor(self)
@@ -224,7 +224,7 @@ class DecibelFbankOptions(FeatureOptions):
     def shift_samples(self) -> int:
         return round(self.sample_frequency / 1000 * self.frame_shift)
 
-    def extractor(self) -> Extractor:
+    def extractor(self) -> FeatureFunction:
         from pyspk.features.decibels import DecibelExtractor
 
         return DecibelExtractor(self)

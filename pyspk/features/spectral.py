@@ -7,7 +7,7 @@ import numpy as np
 
 from pyspk.features import matrices
 from pyspk.features.fourier import magnitudes
-from pyspk.features.options import Extractor, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
+from pyspk.features.options import FbankOptions, FeatureFunction, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.arrays import Array
 
 _BLOCK_FRAMES = 256
@@ -148,5 +148,5 @@ class FeatureExtractor:
 
 
 @cache
-def extractor_for(options: FeatureOptions) -> Extractor:
+def extractor_for(options: FeatureOptions) -> FeatureFunction:
     return options.extractor()

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from statistics import NormalDist
@@ -17,11 +17,9 @@ from pyspk.data.datadir import DataDir
 from pyspk.data.utterances import utterance_audio
 from pyspk.features.degrading import CONDITIONS
 from pyspk.inference.extractor import Extractor
-from pyspk.scoring.calibration import Calibration, Recordings
+from pyspk.scoring.calibration import Calibration, TrialSide
 from pyspk.scoring.estimation import shrunk
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials, match_ids
-from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import Array, number_names, unit_length
 from pyspk.util.errors import UserError
 
@@ -34,22 +32,6 @@ _TAIL_QUANTILES = (0.9, 0.995)
 _MOST_TRIALS = 100_000
 _LEAST_SPEECH_FRAMES = 50
 _WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.055, 0.25
-
-
-def recordings_of(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> Recordings:
-    """One side of a trial list. `frames` is needed only if duration is among the measures."""
-    embeddings = vectors.values[[vectors.rows[key] for key in match_ids(ids, vectors.rows, "embedding")]]
-    counts = [frames[key] for key in match_ids(ids, frames, "frame count")] if frames else [1] * len(ids)
-    return Recordings(embeddings, np.array(counts), rows)
-
-
-def sides_of(
-    trials: Trials, enroll: Vectors, test: Vectors, frames: Mapping[str, int] | None
-) -> tuple[Recordings, Recordings]:
-    return (
-        recordings_of(trials.enroll_ids, trials.enroll, enroll, frames),
-        recordings_of(trials.test_ids, trials.test, test, frames),
-    )
 
 
 def _spread_over_sessions(data: DataDir, utterances: list[str]) -> list[str]:
@@ -184,7 +166,7 @@ class DegradedSpeech:
         first, second = self.pairs()
         scores = system.score(self.embeddings, np.ones(len(self.frames)), self.embeddings, first, second)
         is_target = self.speaker[first] == self.speaker[second]
-        sides = Recordings(self.embeddings, self.frames, first), Recordings(self.embeddings, self.frames, second)
+        sides = TrialSide(self.embeddings, self.frames, first), TrialSide(self.embeddings, self.frames, second)
         calibration = Calibration.fit(scores, is_target, ["channel", "duration"], sides, self.channels())
         llrs = calibration.apply(scores, sides)
         shared_condition = np.where(self.condition[first] == self.condition[second], self.condition[first], "")

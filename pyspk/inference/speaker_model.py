@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.evaluation.metrics import bayes_threshold
+from pyspk.inference.audio_inputs import Audio, as_recordings, is_list_of_recordings, name_of, sample_blocks
 from pyspk.inference.doubts import Inspector
 from pyspk.inference.enrolments import Enrolments
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.gallery import Gallery
-from pyspk.inference.recordings import Audio, as_recordings, is_list_of_recordings, name_of, sample_blocks
 from pyspk.inference.systems import assemble_system
 from pyspk.inference.voices import Voice
 from pyspk.model.card import model_identity
-from pyspk.model.parts import read_whole, unchanging
-from pyspk.scoring.metrics import bayes_threshold
+from pyspk.model.parts import read_complete, unchanging
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
@@ -68,7 +68,7 @@ class SpeakerModel:
         self.directory = directory.absolute()
         with unchanging(directory):
             self._extractor = Extractor(directory, device)
-            self._choice = read_whole(directory)
+            self._choice = read_complete(directory)
             self._system = assemble_system(self._choice, directory)
             self._identity = model_identity(directory)
         self._channel_is_chosen = channel is not None

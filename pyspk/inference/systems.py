@@ -72,7 +72,7 @@ def build_system(
 ) -> System:
     """As `assemble_system`, but a model whose own back end is used must be whole."""
     if model is not None and backend_dir is None:
-        from pyspk.model.parts import read_whole
+        from pyspk.model.parts import read_complete
 
-        read_whole(model)
+        read_complete(model)
     return assemble_system(choice, model, backend_dir, cohort, mean)

@@ -31,7 +31,7 @@ def check_complete(model: Path, choice: SystemChoice) -> None:
         raise UserError(f"{model} is not whole: it lacks {missing[0]}. Copy the model again, with all its files.")
 
 
-def read_whole(model: Path) -> SystemChoice:
+def read_complete(model: Path) -> SystemChoice:
     """How the model scores, once its files are known to be those that its calibration was fitted with."""
     choice = SystemChoice.read(model)
     check_complete(model, choice)

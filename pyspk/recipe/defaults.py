@@ -11,9 +11,9 @@ from pyspk.data.audio import AudioError, open_audio
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import has_audio
 from pyspk.data.held_out import speakers_of, speakers_to_spare
+from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT
 from pyspk.features import stored
 from pyspk.nn.gpus import has_nvidia_gpu
-from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT
 
 log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 40

@@ -19,9 +19,9 @@ from pyspk.model.card import ModelCard
 from pyspk.recipe.defaults import Default, choose_default
 from pyspk.recipe.experiment import EXPERIMENT_FILE, Experiment, Override, Values
 from pyspk.recipe.script import ScriptOption, read_options
-from pyspk.steps.config import Config, load_config
-from pyspk.steps.frontends import configured_frontend
 from pyspk.steps.prepare_data import names_of_test_sets
+from pyspk.training.frontends import configured_frontend
+from pyspk.training.recipe_config import Config, load_config
 from pyspk.util.errors import UserError
 from pyspk.util.registry import TRUST_VARIABLE
 

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from pyspk.evaluation.figures import Evaluation
+from pyspk.evaluation.metrics import Cost, ErrorCurve
 from pyspk.jobs.outputs import check_outputs
 from pyspk.report.formats import TextTable
 from pyspk.report.table import cost_text, interval_text
-from pyspk.scoring.evaluation import Evaluation
-from pyspk.scoring.metrics import Cost, ErrorCurve
-from pyspk.scoring.trials import read_scores
+from pyspk.trials.lists import read_scores
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, write_bytes, write_lines

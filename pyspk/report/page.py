@@ -9,12 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.kaldi.text_tables import Table, read_table
 from pyspk.report.table import conditions_table, episodes_text, systems_table
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.metrics import ErrorCurve
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array, group_rows, number_names
 from pyspk.util.files import write_lines
 

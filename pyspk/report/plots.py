@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
+from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.model.card import TRAINING_FILE
-from pyspk.scoring.metrics import ErrorCurve
 from pyspk.training.progress import read_progress
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.files import read_json

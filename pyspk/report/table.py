@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pyspk.evaluation.bootstrap import NO_INTERVAL
+from pyspk.evaluation.figures import Figures
+from pyspk.evaluation.metrics import STANDARD_COSTS
 from pyspk.report.formats import TextTable
-from pyspk.scoring.bootstrap import NO_INTERVAL
-from pyspk.scoring.evaluation import Figures
-from pyspk.scoring.metrics import STANDARD_COSTS
 
 _NOT_ESTIMABLE = "not estimable"
 

@@ -1,1 +1,1 @@
-"""Trials, cosine, LDA, PLDA, score normalisation, calibration and metrics."""
+"""Back ends: cosine, LDA, PLDA, score normalisation, calibration and fusion."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 from typing import Self
@@ -10,6 +10,8 @@ from typing import Self
 import numpy as np
 
 from pyspk.scoring.logistic import fit_llr
+from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials, match_ids
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
@@ -18,12 +20,28 @@ IDENTIFY_FALSE_ACCEPTS = 0.02
 
 
 @dataclass(frozen=True)
-class Recordings:
+class TrialSide:
     """One side of some trials: `embeddings` (n, dim) and `frames` of speech (n,). Trial i has the row `rows[i]`."""
 
     embeddings: Array
     frames: Array
     rows: Array
+
+
+def trial_side(ids: Sequence[str], rows: Array, vectors: Vectors, frames: Mapping[str, int] | None) -> TrialSide:
+    """One side of a trial list. `frames` is needed only if duration is among the measures."""
+    embeddings = vectors.values[[vectors.rows[key] for key in match_ids(ids, vectors.rows, "embedding")]]
+    counts = [frames[key] for key in match_ids(ids, frames, "frame count")] if frames else [1] * len(ids)
+    return TrialSide(embeddings, np.array(counts), rows)
+
+
+def trial_sides(
+    trials: Trials, enroll: Vectors, test: Vectors, frames: Mapping[str, int] | None
+) -> tuple[TrialSide, TrialSide]:
+    return (
+        trial_side(trials.enroll_ids, trials.enroll, enroll, frames),
+        trial_side(trials.test_ids, trials.test, test, frames),
+    )
 
 
 @dataclass(frozen=True)
@@ -75,7 +93,7 @@ class Calibration:
                 yield np.minimum(first, second)
                 yield np.maximum(first, second)
 
-    def _inputs(self, scores: Array, sides: tuple[Recordings, Recordings] | None) -> Array:
+    def _inputs(self, scores: Array, sides: tuple[TrialSide, TrialSide] | None) -> Array:
         """(trials, weights - 1)"""
         if not self.measures:
             return scores[:, None]
@@ -87,7 +105,7 @@ class Calibration:
         )
         return np.column_stack([scores, *self._columns(enroll, test)])
 
-    def apply(self, scores: Array, sides: tuple[Recordings, Recordings] | None = None) -> Array:
+    def apply(self, scores: Array, sides: tuple[TrialSide, TrialSide] | None = None) -> Array:
         if sides is None and self.score_only:
             return self.score_only[0] + self.score_only[1] * scores
         return self.weights[0] + self._inputs(scores, sides) @ np.array(self.weights[1:])
@@ -111,7 +129,7 @@ class Calibration:
         scores: Array,
         is_target: Array,
         measures: Collection[str] = (),
-        sides: tuple[Recordings, Recordings] | None = None,
+        sides: tuple[TrialSide, TrialSide] | None = None,
         channels: Array | None = None,
     ) -> Self:
         """Both classes weigh the same, whatever their counts."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyspk.scoring.logistic import fit_llr
-from pyspk.scoring.trials import Trials, find_id
+from pyspk.trials.lists import Trials, find_id
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from pyspk.scoring.scorers import MultiCropScorer, Scorer
-from pyspk.scoring.trials import Trials, match_ids
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials, match_ids
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import check_programs
+from pyspk.data.parallel import Jobs
 from pyspk.data.writing import write_data_dir
 from pyspk.features.augment import augmented_labels
+from pyspk.features.tasks import augment_parameters, augment_task
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_outputs
-from pyspk.steps.config import Config
-from pyspk.steps.feature_jobs import augment_parameters, augment_task
-from pyspk.steps.parallel import Jobs
+from pyspk.training.recipe_config import Config
 from pyspk.util.errors import UserError
 
 

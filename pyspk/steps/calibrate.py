@@ -7,18 +7,18 @@ from pathlib import Path
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.held_out import speakers_of
-from pyspk.inference.calibrating import DegradedSpeech, sides_of
+from pyspk.evaluation.metrics import cllr
+from pyspk.evaluation.selection import FEWEST_JUDGING_SPEAKERS
+from pyspk.inference.calibrating import DegradedSpeech
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.systems import assemble_system
 from pyspk.jobs.outputs import Outputs
 from pyspk.model.parts import check_complete, part_digests
-from pyspk.scoring.calibration import Calibration
+from pyspk.scoring.calibration import Calibration, trial_sides
 from pyspk.scoring.choice import SystemChoice
-from pyspk.scoring.metrics import cllr
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
-from pyspk.steps.held_out import FEWEST_JUDGING_SPEAKERS
+from pyspk.trials.lists import Trials
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def calibrate_on_trials(
 ) -> float:
     """Returns the Cllr of the trials."""
     scores = _system_as_it_stands(model).score_trials(trials, *vectors, num_utts)
-    sides = sides_of(trials, *vectors, frames)
+    sides = trial_sides(trials, *vectors, frames)
     calibration = Calibration.fit(scores, trials.labels(), set(measures), sides)
     _store(model, calibration)
     return cllr(calibration.apply(scores, sides), trials.labels())

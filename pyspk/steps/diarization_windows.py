@@ -10,6 +10,7 @@ import numpy as np
 
 from pyspk.data.audio import AudioError, AudioLoader
 from pyspk.data.datadir import DataDir
+from pyspk.data.parallel import Job, Jobs
 from pyspk.data.skipped import Skipped
 from pyspk.data.utterances import utterance_audio
 from pyspk.diarization.dense_plda import principal_axes
@@ -27,7 +28,6 @@ from pyspk.kaldi.text_tables import Table, write_table
 from pyspk.model.card import ModelCard, model_identity
 from pyspk.scoring.estimation import EIGENVALUE_FLOOR
 from pyspk.steps.diarization_data import frame_seconds, span_id
-from pyspk.steps.parallel import Job, Jobs
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import remove
@@ -41,9 +41,9 @@ def _frontend(card: ModelCard, apply_cmn: bool) -> Frontend:
 
 def _raw_features(data: DataDir, frontend: Frontend, skipped: Skipped) -> Iterator[tuple[str, Array]]:
     if "feats.scp" in data:
-        read_whole = lru_cache(maxsize=1)(read_array)  # The segments of a recording are ranges of one matrix.
+        read_complete = lru_cache(maxsize=1)(read_array)  # The segments of a recording are ranges of one matrix.
         for segment, entry in sorted(data["feats.scp"].items()):
-            features = take_range(read_whole(split_range(entry)[0]), entry)
+            features = take_range(read_complete(split_range(entry)[0]), entry)
             if not np.isfinite(features).all():
                 raise UserError(f"{data.path / 'feats.scp'}: '{segment}' holds NaN or infinite values. Remake it.")
             yield segment, features

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.figures import Evaluation, Figures
 from pyspk.jobs.outputs import check_outputs
 from pyspk.kaldi.text_tables import read_table
 from pyspk.scoring import fusion
 from pyspk.scoring.choice import SystemChoice
-from pyspk.scoring.conditions import ConditionTable, Side
-from pyspk.scoring.evaluation import Evaluation, Figures
-from pyspk.scoring.trials import read_scores, read_trials
+from pyspk.trials.lists import read_scores, read_trials
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from pyspk.convert.kaldi_layouts import NETWORK_FILE
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import check_programs, files_behind
+from pyspk.data.parallel import Job, Jobs
 from pyspk.data.skipped import Skipped
 from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import network_inputs
@@ -26,7 +27,6 @@ from pyspk.jobs.records import Step
 from pyspk.kaldi.tables import ark_and_scp, files_written, open_table, read_array, write_arrays
 from pyspk.kaldi.text_tables import Table, write_table
 from pyspk.model.card import CARD_FILE, ModelCard, layer_identity, model_files, model_identity
-from pyspk.steps.parallel import Job, Jobs
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, remove, write_json

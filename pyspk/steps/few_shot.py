@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyspk.data.datadir import DataDir
+from pyspk.evaluation.few_shot import Episodes
+from pyspk.evaluation.figures import Figures
 from pyspk.features.options import shift_seconds
 from pyspk.inference.systems import build_system
 from pyspk.model.card import ModelCard
 from pyspk.scoring.choice import SystemChoice
-from pyspk.scoring.evaluation import Figures
-from pyspk.scoring.few_shot import Episodes
 from pyspk.scoring.vectors import Vectors
 from pyspk.steps.extract import ExtractOptions, extract_to_table
 from pyspk.steps.prepare_data import notes_on_test_set

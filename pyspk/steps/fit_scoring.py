@@ -14,6 +14,7 @@ from pyspk.data.entries import has_audio
 from pyspk.data.held_out import speakers_of
 from pyspk.data.opening import open_data
 from pyspk.data.tools import combine
+from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT, HeldOut, choose, embeddings_digest, embeddings_file
 from pyspk.inference.calibrating import DegradedSpeech
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.systems import assemble_system, build_system
@@ -21,16 +22,15 @@ from pyspk.jobs.records import Step
 from pyspk.kaldi.tables import write_array
 from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import SCORING_FILES, ModelCard, model_identity
-from pyspk.model.parts import part_digests, read_whole
+from pyspk.model.parts import part_digests, read_complete
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import checked_vectors
-from pyspk.steps.config import BackendConfig, Config
-from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT, HeldOut, choose, embeddings_digest, embeddings_file
 from pyspk.steps.train import TrainingData
+from pyspk.training.recipe_config import BackendConfig, Config
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest
@@ -119,7 +119,7 @@ class _Fitting:
 
     def inherit(self, parent: Path, folder: Path, valid: HeldOut) -> SystemChoice:
         """The parent's own scoring. It has not seen the training speakers either, so they too can calibrate it."""
-        choice = read_whole(parent)
+        choice = read_complete(parent)
         for name in SCORING_FILES:
             (folder / name).unlink(missing_ok=True)
             if (parent / name).is_file():

@@ -12,12 +12,12 @@ from pyspk.egs.config import EgsConfig
 from pyspk.egs.opening import egs_files, open_egs
 from pyspk.egs.packing import pack_egs, with_enough_utterances
 from pyspk.egs.store import with_enough_rows
+from pyspk.egs.tasks import prepared_rows
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_outputs
 from pyspk.jobs.records import Step
-from pyspk.steps.config import Config
-from pyspk.steps.egs_jobs import prepared_rows
-from pyspk.steps.frontends import training_frontend, training_source
+from pyspk.training.frontends import training_frontend, training_source
+from pyspk.training.recipe_config import Config
 from pyspk.util.errors import UserError
 from pyspk.util.files import stat_digest
 

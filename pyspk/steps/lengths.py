@@ -5,12 +5,12 @@ from pathlib import Path
 from pyspk.data.audio import AudioError
 from pyspk.data.datadir import AUDIO_TABLES, DataDir
 from pyspk.data.entries import check_programs
+from pyspk.data.parallel import Job, Jobs
 from pyspk.data.utterances import duration
 from pyspk.features.stored import read_features
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import Outputs
 from pyspk.kaldi.text_tables import write_table
-from pyspk.steps.parallel import Job, Jobs
 from pyspk.util.files import remove
 
 

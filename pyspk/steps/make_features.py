@@ -7,14 +7,14 @@ from typing import Any
 
 from pyspk.data.datadir import AUDIO_TABLES, DataDir
 from pyspk.data.entries import archive_of, check_programs
+from pyspk.data.parallel import Jobs
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.features.options import SpeechDetector, vad_to_json
+from pyspk.features.tasks import features_task, vad_task
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.records import Step
 from pyspk.kaldi.text_tables import Table, read_table, write_table
-from pyspk.steps.feature_jobs import features_task, vad_task
-from pyspk.steps.parallel import Jobs
 from pyspk.util.errors import UserError
 from pyspk.util.files import stat_digest
 

@@ -17,14 +17,14 @@ from pyspk.data.held_out import choose_speakers, recordings_of, speakers_of, wit
 from pyspk.data.opening import open_data
 from pyspk.data.validation import speaker_order_problem
 from pyspk.data.writing import write_data_dir
+from pyspk.evaluation.breakdown import read_condition_files
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.outputs import check_outputs
-from pyspk.scoring.conditions import read_condition_files
-from pyspk.scoring.make_trials import make_trials
-from pyspk.scoring.trials import Trials, find_id, match_ids, read_trials
-from pyspk.steps.config import Config
-from pyspk.steps.frontends import training_frontend, training_source
+from pyspk.training.frontends import training_frontend, training_source
+from pyspk.training.recipe_config import Config
+from pyspk.trials.generation import make_trials
+from pyspk.trials.lists import Trials, find_id, match_ids, read_trials
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import read_json
 

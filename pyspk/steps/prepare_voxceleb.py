@@ -5,8 +5,8 @@ from pathlib import Path
 from pyspk.data.corpora import voxceleb
 from pyspk.data.tools import combine
 from pyspk.data.writing import write_data_dir
-from pyspk.scoring.trials import match_ids, read_trials
 from pyspk.steps.prepare_data import trial_list_bytes
+from pyspk.trials.lists import match_ids, read_trials
 
 
 def prepare_voxceleb(vox1: Path, vox2: Path | None, trial_list: Path, target: Path) -> None:

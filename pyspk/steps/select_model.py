@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT, HeldOut, choose
 from pyspk.inference.systems import build_system
 from pyspk.jobs.outputs import check_outputs
 from pyspk.scoring.choice import SystemChoice
-from pyspk.steps.config import PARENT
 from pyspk.steps.copy_model import copy_model
-from pyspk.steps.held_out import FEWEST_TO_REPLACE_PARENT, HeldOut, choose
+from pyspk.training.recipe_config import PARENT
 
 log = logging.getLogger(__name__)
 

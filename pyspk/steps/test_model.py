@@ -10,6 +10,11 @@ import numpy as np
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.held_out import speakers_of
+from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.figures import Evaluation, Figures, Measures
+from pyspk.evaluation.metrics import eer
+from pyspk.evaluation.selection import HeldOut, embeddings_digest, embeddings_file
+from pyspk.evaluation.sides import Embedded, Sides
 from pyspk.inference.systems import build_system
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_directory, check_outputs
@@ -21,20 +26,15 @@ from pyspk.report.page import ReportData, write_report
 from pyspk.report.table import interval_notes
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import SystemChoice
-from pyspk.scoring.conditions import ConditionTable, Side
-from pyspk.scoring.evaluation import Evaluation, Figures, Measures
-from pyspk.scoring.metrics import eer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
-from pyspk.steps.config import BackendConfig
 from pyspk.steps.extract import ExtractOptions, extract
 from pyspk.steps.few_shot import FewShotTask, frame_seconds
 from pyspk.steps.fit_scoring import systems_of
-from pyspk.steps.held_out import HeldOut, embeddings_digest, embeddings_file
 from pyspk.steps.prepare_data import PartSummary, notes_on_test_set
-from pyspk.steps.sides import Embedded, Sides
 from pyspk.steps.test_set import TestSet
+from pyspk.training.recipe_config import BackendConfig
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import content_digest, stat_digest, write_json

@@ -8,11 +8,11 @@ from typing import Self
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.opening import open_data
-from pyspk.scoring.conditions import ConditionTable, condition_tables_in
-from pyspk.scoring.make_trials import make_enrolment_trials, make_trials
-from pyspk.scoring.trials import Trials, find_id, read_trials
+from pyspk.evaluation.breakdown import ConditionTable, condition_tables_in
 from pyspk.steps.evaluate import read_condition_table
 from pyspk.steps.prepare_data import PartSummary, own_ids
+from pyspk.trials.generation import make_enrolment_trials, make_trials
+from pyspk.trials.lists import Trials, find_id, read_trials
 
 log = logging.getLogger(__name__)
 

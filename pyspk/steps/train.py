@@ -12,8 +12,8 @@ from pyspk.features.augment import sound_files
 from pyspk.jobs.ranks import restart_under_torchrun
 from pyspk.jobs.records import Step
 from pyspk.model.card import model_identity
-from pyspk.steps.config import Config
 from pyspk.training.directory import earlier_ranks, has_model
+from pyspk.training.recipe_config import Config
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, stat_digest
 

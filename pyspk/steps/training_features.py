@@ -11,15 +11,15 @@ from pyspk.data.writing import write_data_dir
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import network_inputs
+from pyspk.features.tasks import augment_parameters
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import Outputs, check_outputs
 from pyspk.jobs.records import Step
-from pyspk.scoring.trials import read_trials
-from pyspk.steps.config import Config
-from pyspk.steps.feature_jobs import augment_parameters
-from pyspk.steps.frontends import training_frontend, training_source
 from pyspk.steps.make_features import FeatureJobs, Tables, add_tables, archive_prefix, vad_jobs
 from pyspk.steps.prepare_data import PartSummary
+from pyspk.training.frontends import training_frontend, training_source
+from pyspk.training.recipe_config import Config
+from pyspk.trials.lists import read_trials
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,9 @@ from pyspk.features.augment import Augmenter
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.matrices import LOG_FLOOR
 from pyspk.features.options import DecibelFbankOptions, FbankOptions, SpectralOptions
-from pyspk.nn.conditions import MelConditions
 from pyspk.nn.corruptions import BatchCorruption
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands, random_channel
+from pyspk.nn.mel_augment import MelConditions
 from pyspk.training.config import FeatureAugmentConfig
 
 log = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ import torch
 from pyspk.data.opening import open_data
 from pyspk.data.skipped import Skipped
 from pyspk.egs.store import Chunks, Egs
+from pyspk.evaluation.metrics import evaluate
 from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import network_inputs
 from pyspk.features.source import choose_source
@@ -18,14 +19,13 @@ from pyspk.nn.embedder import Embedder
 from pyspk.nn.network import Network
 from pyspk.nn.relation import RelationScorer
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.make_trials import make_trials
-from pyspk.scoring.metrics import evaluate
 from pyspk.scoring.scorers import CosineScorer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import match_ids, read_trials
 from pyspk.scoring.vectors import Vectors
 from pyspk.training.objectives import Objective
 from pyspk.training.ranks import Ranks
+from pyspk.trials.generation import make_trials
+from pyspk.trials.lists import match_ids, read_trials
 from pyspk.util.files import digest
 
 log = logging.getLogger(__name__)

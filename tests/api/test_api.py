@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 import pyspk
-from pyspk.scoring import metrics
+from pyspk.evaluation import metrics
 from tests.helpers import ROOT, data_dir, score_column, speech_like, table, wav, write
 
 SCORES, LABELS = [0.9, 0.8, 0.7, 0.2, 0.6, 0.3, 0.1, 0.0], [1, 1, 1, 1, 0, 0, 0, 0]

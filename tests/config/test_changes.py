@@ -19,8 +19,8 @@ from pyspk.model.weights import load_network, save_model
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.frontend import BatchFeatures
 from pyspk.nn.network import Network
-from pyspk.steps.config import Config
 from pyspk.training.config import TrainConfig
+from pyspk.training.recipe_config import Config
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, speech_like, write
 
@@ -191,7 +191,7 @@ def test_configs_and_cards_are_read_without_torch():
     program = f"""
 import sys, pathlib
 from pyspk.model.card import ModelCard
-from pyspk.steps.config import load_config
+from pyspk.training.recipe_config import load_config
 load_config(pathlib.Path({str(DEEP)!r})).features.options()
 ModelCard.read(pathlib.Path({str(STORED / "model")!r}))
 sys.exit("torch" in sys.modules)"""

@@ -20,7 +20,7 @@ from pyspk.kaldi.plda import Plda, read_plda, write_plda
 from pyspk.kaldi.specifiers import parse_rspecifier, parse_wspecifier
 from pyspk.kaldi.tables import write_arrays
 from pyspk.kaldi.text_tables import read_table, write_table
-from pyspk.scoring.trials import Trials, read_scores, read_trials
+from pyspk.trials.lists import Trials, read_scores, read_trials
 from pyspk.util.arrays import number_names
 from pyspk.util.errors import UserError
 from pyspk.util.text import read_text

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from pyspk.evaluation.selection import HeldOut, choose
 from pyspk.features.options import VOXCELEB_VAD
 from pyspk.features.silero import SileroOptions
-from pyspk.steps.config import load_config
-from pyspk.steps.held_out import HeldOut, choose
+from pyspk.training.recipe_config import load_config
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, write
 

@@ -10,7 +10,7 @@ from pyspk.config.files import find_conf
 from pyspk.config.loading import parse_override
 from pyspk.data.opening import open_data
 from pyspk.recipe import defaults
-from pyspk.steps.config import load_config
+from pyspk.training.recipe_config import load_config
 
 
 def chosen(monkeypatch, init=None, gpu=False, **changes):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pyspk.steps.config import load_config
+from pyspk.training.recipe_config import load_config
 from pyspk.util.files import locked
 from tests.helpers import ROOT, TINY, run_script, write
 

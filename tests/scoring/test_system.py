@@ -4,8 +4,8 @@ import pytest
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.scorers import CosineScorer, PldaScorer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials
 
 
 @pytest.mark.parametrize("kind", [CosineScorer, PldaScorer])

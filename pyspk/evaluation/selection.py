@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from pyspk.evaluation.bootstrap import bootstrap_eers, trial_speakers
+from pyspk.evaluation.metrics import eer
 from pyspk.kaldi.text_tables import read_table
-from pyspk.scoring.bootstrap import bootstrap_eers, trial_speakers
-from pyspk.scoring.metrics import eer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials, read_trials
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials, read_trials
 from pyspk.util.arrays import Array
 from pyspk.util.files import content_digest, stat_digest
 

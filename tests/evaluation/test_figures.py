@@ -10,18 +10,18 @@ from sklearn.metrics import roc_curve
 from sklearn.neighbors import NearestCentroid
 
 from pyspk.data.datadir import DataDir
+from pyspk.evaluation.few_shot import Episodes
+from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.report import plots
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.few_shot import Episodes
-from pyspk.scoring.make_trials import make_enrolment_trials
-from pyspk.scoring.metrics import ErrorCurve
 from pyspk.scoring.scorers import CosineScorer
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.generation import make_enrolment_trials
 from pyspk.util.arrays import unit_length
 from pyspk.util.errors import UserError
+from tests.evaluation.references import reference_eer
 from tests.helpers import data_dir, score_column, write
-from tests.scoring.references import reference_eer
 
 
 class Lists:

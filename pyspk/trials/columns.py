@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from pyspk.data.folder import as_id
-from pyspk.scoring.fields import Fields, split_regular
-from pyspk.scoring.titles import is_header
+from pyspk.trials.fields import Fields, split_regular
+from pyspk.trials.titles import is_header
 from pyspk.util.errors import UserError
 from pyspk.util.text import line_blocks, numbered_lines, text_blocks
 

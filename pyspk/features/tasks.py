@@ -10,13 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from pyspk.data.audio import AudioError, AudioLoader, join_blocks, write_audio
+from pyspk.data.parallel import Job
 from pyspk.data.utterances import utterance_audio
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend, energy_vad
 from pyspk.features.options import vad_from_json
 from pyspk.kaldi.tables import open_table
 from pyspk.kaldi.text_tables import write_table
-from pyspk.steps.parallel import Job
 from pyspk.util.arrays import Array
 from pyspk.util.files import stat_digest
 

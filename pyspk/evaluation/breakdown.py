@@ -10,9 +10,9 @@ from typing import Literal, Self
 
 import numpy as np
 
+from pyspk.evaluation.bootstrap import speaker_of
 from pyspk.kaldi.text_tables import Table, read_table
-from pyspk.scoring.bootstrap import speaker_of
-from pyspk.scoring.trials import Trials, find_id
+from pyspk.trials.lists import Trials, find_id
 from pyspk.util.arrays import Array, group_rows, number_names
 from pyspk.util.errors import UserError, first_few
 

@@ -11,11 +11,11 @@ import numpy as np
 from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.folder import as_id, utterance_id
 from pyspk.kaldi.streams import as_file, open_output
-from pyspk.scoring.columns import Columns
-from pyspk.scoring.fields import Codes, Fields, as_strings, format_numbers
-from pyspk.scoring.labels import LABEL_WORDS
-from pyspk.scoring.layouts import SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
-from pyspk.scoring.titles import is_number
+from pyspk.trials.columns import Columns
+from pyspk.trials.fields import Codes, Fields, as_strings, format_numbers
+from pyspk.trials.labels import LABEL_WORDS
+from pyspk.trials.layouts import SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
+from pyspk.trials.titles import is_number
 from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import digest

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pyspk.data.datadir import DataDir
-from pyspk.scoring.bootstrap import MIN_SPEAKERS, interval, speaker_draws
+from pyspk.evaluation.bootstrap import MIN_SPEAKERS, interval, speaker_draws
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import Array, group_rows, number_names

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyspk.scoring import fields
-from pyspk.scoring.fields import Codes, as_strings, format_numbers, split_regular
-from pyspk.scoring.trials import read_scores, read_trials
+from pyspk.trials import fields
+from pyspk.trials.fields import Codes, as_strings, format_numbers, split_regular
+from pyspk.trials.lists import read_scores, read_trials
 from pyspk.util import text
 from pyspk.util.errors import UserError
 

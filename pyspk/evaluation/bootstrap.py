@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from pyspk.scoring.metrics import ErrorCurve
-from pyspk.scoring.trials import Trials, find_id
+from pyspk.evaluation.metrics import ErrorCurve
+from pyspk.trials.lists import Trials, find_id
 from pyspk.util.arrays import Array, number_names
 
 MIN_SPEAKERS = 5

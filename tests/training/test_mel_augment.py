@@ -12,7 +12,7 @@ from pyspk.features import effects
 from pyspk.features.options import FbankOptions
 from pyspk.features.spectral import extractor_for
 from pyspk.model.card import ModelCard
-from pyspk.nn.conditions import MelConditions
+from pyspk.nn.mel_augment import MelConditions
 from tests.helpers import SMALL_DEFAULT, assert_same_tables, table
 
 OPTIONS = FbankOptions(num_mel_bins=40, dither=0)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from pyspk.scoring.labels import LABEL_WORDS
+from pyspk.trials.labels import LABEL_WORDS
 
 _RECORDING = "(utt(erance)?|seg(ment)?|file(name)?|path|wav|audio|rec(ording)?|sample|id|key|name)"
 _SPEAKER = "(spe?a?ke?r|spk)"

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from pyspk.data.datadir import DataDir
 from pyspk.kaldi.tables import write_arrays
-from pyspk.scoring.make_trials import make_trials
-from pyspk.scoring.trials import read_scores, read_trials
+from pyspk.trials.generation import make_trials
+from pyspk.trials.lists import read_scores, read_trials
 from tests.helpers import quick, write
 
 ROWS = [("id1-v-1", "id1-w-2", True), ("id1-v-1", "id2-v-1", False), ("id2-v-1", "id1-w-2", False)]

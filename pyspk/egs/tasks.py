@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pyspk.data.datadir import AUDIO_TABLES, DataDir
+from pyspk.data.parallel import Job, Jobs
 from pyspk.data.skipped import Skipped
 from pyspk.egs.config import EgsConfig
 from pyspk.egs.packing import Row, row_layout, training_rows
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import RECORD_FOLDER
-from pyspk.steps.parallel import Job, Jobs
 from pyspk.util.files import read_json, remove, write_json
 
 

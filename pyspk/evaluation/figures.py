@@ -8,8 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pyspk.kaldi.text_tables import read_table
-from pyspk.scoring.bootstrap import (
+from pyspk.evaluation.bootstrap import (
     Speakers,
     central_range,
     count_target_speakers,
@@ -18,8 +17,9 @@ from pyspk.scoring.bootstrap import (
     resampled_curves,
     trial_speakers,
 )
-from pyspk.scoring.metrics import FALSE_ACCEPT_RATES, Cost, ErrorCurve, evaluate
-from pyspk.scoring.trials import Trials, read_trials
+from pyspk.evaluation.metrics import FALSE_ACCEPT_RATES, Cost, ErrorCurve, evaluate
+from pyspk.kaldi.text_tables import read_table
+from pyspk.trials.lists import Trials, read_trials
 from pyspk.util.arrays import Array
 
 Figures = dict[str, Any]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyspk.data.datadir import DataDir
-from pyspk.scoring.trials import Trials
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array, group_rows, number_names
 from pyspk.util.errors import UserError, first_few
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pyspk.scoring.columns import Columns
-from pyspk.scoring.labels import LABEL_WORDS
-from pyspk.scoring.titles import is_number, titled_columns
+from pyspk.trials.columns import Columns
+from pyspk.trials.labels import LABEL_WORDS
+from pyspk.trials.titles import is_number, titled_columns
 from pyspk.util.errors import UserError
 
 

@@ -7,12 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from pyspk.inference.calibrating import recordings_of
 from pyspk.kaldi.text_tables import read_counts
-from pyspk.scoring.calibration import Recordings
+from pyspk.scoring.calibration import TrialSide, trial_side
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
 from pyspk.scoring.vectors import Vectors
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array, unit_length
 
 # Embeddings of the same audio differ by rounding alone.
@@ -72,8 +71,8 @@ class Sides:
         counts = {key: len(self.enroll.utterances_of(key)) for key in trials.enroll_ids}
         return system.score_trials(trials, self.enroll.vectors, self.test.vectors, counts)
 
-    def recordings(self, trials: Trials) -> tuple[Recordings, Recordings]:
+    def recordings(self, trials: Trials) -> tuple[TrialSide, TrialSide]:
         return (
-            recordings_of(trials.enroll_ids, trials.enroll, self.enroll.vectors, self.enroll.frames),
-            recordings_of(trials.test_ids, trials.test, self.test.vectors, self.test.frames),
+            trial_side(trials.enroll_ids, trials.enroll, self.enroll.vectors, self.enroll.frames),
+            trial_side(trials.test_ids, trials.test, self.test.vectors, self.test.frames),
         )

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyspk.scoring.labels import labelled_scores
+from pyspk.trials.labels import labelled_scores
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, log_loss, roc_auc_score, roc_curve
 from sklearn.utils.class_weight import compute_sample_weight
 
-from pyspk.scoring import metrics
+from pyspk.evaluation import metrics
+from pyspk.evaluation.bootstrap import eer_interval, trial_speakers
 from pyspk.scoring.backend import Backend
-from pyspk.scoring.bootstrap import eer_interval, trial_speakers
-from pyspk.scoring.calibration import Calibration, Recordings
+from pyspk.scoring.calibration import Calibration, TrialSide
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer
 from pyspk.scoring.system import System
-from pyspk.scoring.trials import Trials
+from pyspk.trials.lists import Trials
+from tests.evaluation.references import reference_eer
 from tests.helpers import quick
-from tests.scoring.references import reference_eer
 
 some_scores = st.lists(st.integers(0, 6), min_size=1, max_size=12)
 
@@ -99,7 +99,7 @@ def test_calibration_uses_a_quality_that_shifts_scores():
     rng = np.random.default_rng(0)
     scores, is_target = labelled(rng.normal(2, 1, 20000), rng.normal(0, 1, 20000))
     frames, embeddings, rows = rng.uniform(1, 50, 40000), np.ones((40000, 1)), np.arange(40000)
-    sides = Recordings(embeddings, frames, rows), Recordings(embeddings, np.full(40000, 100), rows)
+    sides = TrialSide(embeddings, frames, rows), TrialSide(embeddings, np.full(40000, 100), rows)
     shifted = scores + np.log(frames)
     llrs = Calibration.fit(shifted, is_target, ["duration"], sides).apply(shifted, sides)
     assert np.abs(llrs - (2 * scores - 2)).mean() < 0.05

@@ -10,7 +10,7 @@ from pyspk.features.frontend import PREPARED, Frontend
 from pyspk.features.options import VOXCELEB_VAD
 from pyspk.features.source import choose_source
 from pyspk.model.card import ModelCard
-from pyspk.steps.config import Config
+from pyspk.training.recipe_config import Config
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)

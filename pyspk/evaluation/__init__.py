@@ -1,0 +1,1 @@
+"""Error rates and their intervals, breakdowns by condition, and choosing between systems."""

@@ -1,0 +1,1 @@
+"""Trial lists and score files: reading, writing and generating them."""
