@@ -1,6 +1,5 @@
 """The Silero speech detector."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,6 +91,16 @@ class SileroOptions(SpeechDetector):
         seconds = np.reshape(runs, (-1, 2)) * WINDOW_SECONDS
         return np.maximum(seconds + np.array([-self.padding, self.padding]), 0)
 
+    def voiced_frames(self, probabilities: Array, log_energy: Array, features: FeatureOptions) -> Array:
+        """A boolean for each frame of `features`, whose log energies (frames,) these are."""
+        voiced, frames_per_second = np.zeros(len(log_energy), bool), features.rate / features.shift_samples
+        for start, end in np.rint(self.regions(probabilities) * frames_per_second).astype(int):
+            voiced[start:end] = True
+        if not voiced.any():
+            return voiced
+        loud = np.quantile(log_energy[voiced], SPEECH_QUANTILE)
+        return voiced & (log_energy > loud - self.dynamic_range / DECIBELS_PER_NEPER)
+
     def listener(self, features: FeatureOptions) -> Listener:
         return _FrameListener(self, features)
 
@@ -99,21 +108,7 @@ class SileroOptions(SpeechDetector):
 class _FrameListener(SpeechProbabilities):
     def __init__(self, options: SileroOptions, features: FeatureOptions) -> None:
         super().__init__(features.rate)
-        self._options, self._frames_per_second = options, features.rate / features.shift_samples
+        self._options, self._features = options, features
 
     def decide(self, log_energy: Array) -> Array:
-        voiced = np.zeros(len(log_energy), bool)
-        for start, end in np.rint(self._options.regions(self.finish()) * self._frames_per_second).astype(int):
-            voiced[start:end] = True
-        if not voiced.any():
-            return voiced
-        loud = np.quantile(log_energy[voiced], SPEECH_QUANTILE)
-        return voiced & (log_energy > loud - self._options.dynamic_range / DECIBELS_PER_NEPER)
-
-
-def speech_probabilities(blocks: Iterable[Array], rate: int) -> Array:
-    """From consecutive blocks of samples: the probability of speech in each WINDOW_SECONDS."""
-    listener = SpeechProbabilities(rate)
-    for block in blocks:
-        listener.hear(block)
-    return listener.finish()
+        return self._options.voiced_frames(self.finish(), log_energy, self._features)

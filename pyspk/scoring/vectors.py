@@ -1,6 +1,6 @@
 """A table of embeddings."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from pyspk.kaldi.tables import read_arrays
-from pyspk.util.arrays import Array, group_rows, number_names
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 
@@ -53,10 +53,3 @@ class Vectors:
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         return zip(self.keys, self.values, strict=True)
-
-    def speaker_means(self, utt2spk: Mapping[str, str]) -> tuple[Self, dict[str, int]]:
-        """Kaldi's ivector-mean: each speaker's mean, and how many utterances went into it."""
-        speakers, labels = number_names([utt2spk[key] for key in self.keys])
-        groups = group_rows(labels)
-        means = np.array([self.values[rows].mean(axis=0, dtype=np.float64) for rows in groups], np.float32)
-        return type(self)(speakers, means), dict(zip(speakers, map(len, groups), strict=True))
