@@ -14,8 +14,8 @@ from pyspk.kaldi.nnet3 import Component, Nnet3, Value, write_nnet3
 from pyspk.model.card import ModelCard, model_files
 from pyspk.model.weights import load_network
 from pyspk.nn.config import POOLING_LAYER
+from pyspk.nn.constants import KALDI_VARIANCE_FLOOR
 from pyspk.nn.network import Dense, Network
-from pyspk.nn.pooling import VARIANCE_FLOOR
 from pyspk.nn.tdnn import TdnnLayer
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.util.arrays import Array
@@ -82,11 +82,11 @@ class _Builder:
         fields["StatsVar"] = _numpy(norm.running_var).astype(np.float32)
         self.add(f"{name}.batchnorm", "BatchNormComponent", fields)
 
-    def pooling(self, dim: int, reach: int) -> None:
+    def pooling(self, dim: int, context: int) -> None:
         fields: dict[str, Value] = {"InputDim": dim, "InputPeriod": 1, "OutputPeriod": 1, "IncludeVarinance": True}
         self.add("stats-extraction", "StatisticsExtractionComponent", fields)
-        fields = {"InputDim": 2 * dim + 1, "InputPeriod": 1, "LeftContext": 0, "RightContext": reach}
-        fields |= {"NumLogCountFeatures": 0, "OutputStddevs": True, "VarianceFloor": VARIANCE_FLOOR}
+        fields = {"InputDim": 2 * dim + 1, "InputPeriod": 1, "LeftContext": 0, "RightContext": context}
+        fields |= {"NumLogCountFeatures": 0, "OutputStddevs": True, "VarianceFloor": KALDI_VARIANCE_FLOOR}
         self.add("stats-pooling", "StatisticsPoolingComponent", fields)
         self.last = f"Round({self.last}, 1)"
 

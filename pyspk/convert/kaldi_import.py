@@ -18,9 +18,8 @@ from pyspk.kaldi.nnet3 import AFFINE_KINDS, IDENTITY_KINDS, Component, Nnet3, pa
 from pyspk.model.card import ModelCard, model_outputs
 from pyspk.model.weights import save_model
 from pyspk.nn.config import NetworkConfig
+from pyspk.nn.constants import KALDI_BATCH_NORM_EPSILON, KALDI_VARIANCE_FLOOR
 from pyspk.nn.network import Network
-from pyspk.nn.pooling import VARIANCE_FLOOR
-from pyspk.nn.tdnn import KALDI_BATCH_NORM_EPSILON
 from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -126,11 +125,11 @@ def _convolution(node: _Node) -> tuple[Array, int]:
     return weight, dilation
 
 
-def _pooling_reach(extraction: _Node, pooling: _Node) -> int:
+def _pooling_context(extraction: _Node, pooling: _Node) -> int:
     """How many frames the pooling covers."""
     wanted = {"InputPeriod": 1, "OutputPeriod": 1, "IncludeVarinance": True, "OutputStddevs": True}
     found = extraction.component.fields | pooling.component.fields
-    for field, value in (wanted | {"NumLogCountFeatures": 0, "VarianceFloor": VARIANCE_FLOOR}).items():
+    for field, value in (wanted | {"NumLogCountFeatures": 0, "VarianceFloor": KALDI_VARIANCE_FLOOR}).items():
         if not np.isclose(found[field], value, rtol=1e-3, atol=0):
             raise UserError(f"'{pooling.name}' has <{field}> {found[field]}; only {value} is supported")
     return int(_array(pooling, "RightContext"))
@@ -185,7 +184,7 @@ def _convert(chain: list[_Node]) -> tuple[Network, int]:
     )
     network = Network(config, weights["encoder.0.conv.weight"].shape[1])
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
-    return network.eval(), _pooling_reach(chain[at], chain[at + 1])
+    return network.eval(), _pooling_context(chain[at], chain[at + 1])
 
 
 def import_kaldi(
@@ -202,7 +201,7 @@ def import_kaldi(
     kaldi_network = read_nnet3(raw)
     extra_config = [line for _, line in numbered_lines(extract_config)] if extract_config.is_file() else []
     try:
-        network, reach = _convert(_chain(kaldi_network, extra_config))
+        network, pooled_frames = _convert(_chain(kaldi_network, extra_config))
     except UserError as error:
         raise UserError(f"{raw}: {error}.") from None
     except (KeyError, ValueError, TypeError, IndexError, ArithmeticError, RuntimeError) as error:
@@ -224,7 +223,7 @@ def import_kaldi(
         cmn_window = read_number(source / "cmn_window", KALDI_CMN_WINDOW)
     min_chunk, max_chunk = read_chunk_sizes(source)
     min_chunk = max(min_chunk, network.context)
-    max_chunk = max(min(max_chunk if max_chunk > 0 else reach, reach), min_chunk)
+    max_chunk = max(min(max_chunk if max_chunk > 0 else pooled_frames, pooled_frames), min_chunk)
     card = ModelCard(
         network.config, network.feature_dim, Frontend(features, detector, cmn_window), min_chunk, max_chunk
     )

@@ -85,6 +85,6 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
-    """For loading a network inside someone else's program, whose random state it must not advance."""
+    """For loading a network inside the user's program: it starts no threads and advances no random state."""
     with one_thread(), torch.random.fork_rng(devices=[]):
         yield

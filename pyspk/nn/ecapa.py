@@ -1,11 +1,11 @@
 """ECAPA-TDNN's frame layers (Desplanques et al., 2020), and the padded TDNN that is made of the same blocks."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from pyspk.nn.encoders import TdnnLayers
 from pyspk.nn.pointwise import Pointwise
 
 RES2_SCALE = 8
@@ -79,7 +79,7 @@ class Ecapa(nn.Module):
 class PaddedTdnn(nn.Module):
     """An x-vector's frame layers with mirrored edges, leaky ReLU, and batch norm that scales and shifts."""
 
-    def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
+    def __init__(self, feature_dim: int, layers: Sequence[tuple[int, int, int]]) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         self.output_dim, self.context = feature_dim, 1

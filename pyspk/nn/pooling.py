@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pyspk.nn import poolings
 
-VARIANCE_FLOOR = poolings.VARIANCE_FLOOR
+VARIANCE_FLOOR = poolings.KALDI_VARIANCE_FLOOR
 
 
 def _joined(mean: Tensor, variance: Tensor, settings: poolings.Statistics) -> Tensor:

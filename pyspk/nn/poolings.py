@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat
 
+from pyspk.nn.constants import KALDI_VARIANCE_FLOOR
 from pyspk.nn.encoders import Width
 from pyspk.util.registry import Entry, Registry
 
 if TYPE_CHECKING:
     from torch import nn
 
-VARIANCE_FLOOR = 1e-10
+    from pyspk.nn.statistics import Deviation
 
 
 class Pooling(Entry):
@@ -28,12 +29,17 @@ class Statistics(Pooling):
 
     unbiased: bool = False
     variance_epsilon: NonNegativeFloat = 0.0
-    variance_floor: PositiveFloat = VARIANCE_FLOOR
+    variance_floor: PositiveFloat = KALDI_VARIANCE_FLOOR
+
+    def deviation(self) -> "Deviation":
+        from pyspk.nn.statistics import Deviation
+
+        return Deviation(self.unbiased, self.variance_epsilon, self.variance_floor)
 
     def build(self, name: str, channels: int) -> "nn.Module":
-        from pyspk.nn.pooling import StatisticsPooling
+        from pyspk.nn.statistics import StatisticsPooling
 
-        return StatisticsPooling(channels, self)
+        return StatisticsPooling(channels, self.deviation())
 
 
 @POOLINGS.register("attentive")
@@ -45,15 +51,17 @@ class Attentive(Statistics):
     global_context: bool = True
 
     def build(self, name: str, channels: int) -> "nn.Module":
-        from pyspk.nn.pooling import AttentivePooling
+        from pyspk.nn.attention import AttentivePooling
 
-        return AttentivePooling(channels, self)
+        return AttentivePooling(
+            channels, self.attention_channels, self.global_context, self.attention_norm, self.deviation()
+        )
 
 
 @POOLINGS.register("mean")
 class Mean(Pooling):
     def build(self, name: str, channels: int) -> "nn.Module":
-        from pyspk.nn.pooling import MeanPooling
+        from pyspk.nn.statistics import MeanPooling
 
         return MeanPooling(channels)
 

@@ -1,12 +1,13 @@
 """The x-vector's frame layers."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pyspk.nn.config import KALDI_BATCH_NORM_EPSILON
+from pyspk.nn.constants import KALDI_BATCH_NORM_EPSILON
 from pyspk.nn.dropout import ScheduledDropout
-from pyspk.nn.encoders import TdnnLayers
 
 
 def kaldi_batch_norm(width: int) -> nn.BatchNorm1d:
@@ -26,7 +27,7 @@ class TdnnLayer(nn.Module):
     def forward(self, frames: Tensor, normalised: bool = True, stride: int = 1, spacing: int = 1) -> Tensor:
         """(batch, time, inputs) -> (batch, time - context + 1, width)
 
-        Only every `stride`-th output is computed. `spacing` says that the input is already every so-many-th frame.
+        Only every `stride`-th output is computed. `spacing` is the factor by which the input is already subsampled.
         """
         # Seen as a channels-last image, time-major frames reach the fastest kernels without a copy.
         image = frames.unsqueeze(1).permute(0, 3, 1, 2)
@@ -37,9 +38,12 @@ class TdnnLayer(nn.Module):
 
 
 class Tdnn(nn.Sequential):
-    """In training it gives every `frame_step`-th frame. Neighbours are so alike that their statistics hardly change."""
+    """Each of `layers` is (width, kernel, dilation).
 
-    def __init__(self, feature_dim: int, layers: TdnnLayers) -> None:
+    In training it subsamples its output by `frame_step`, which hardly changes the pooled statistics.
+    """
+
+    def __init__(self, feature_dim: int, layers: Sequence[tuple[int, int, int]]) -> None:
         widths = [feature_dim, *(width for width, _, _ in layers)]
         super().__init__(*(TdnnLayer(inputs, *layer) for inputs, layer in zip(widths, layers, strict=False)))
         self.output_dim = widths[-1]
@@ -50,11 +54,11 @@ class Tdnn(nn.Sequential):
         """(batch, time, features) -> (batch, time - context + 1, output_dim); `normalised` concerns the last layer."""
         step = self.frame_step if self.training else 1
         # Frames are dropped in the last layer that needs those in between.
-        needing = [
+        dense_input = [
             number for number, (_, kernel, dilation) in enumerate(self._layers) if kernel > 1 and dilation % step
         ]
-        thinning = needing[-1] if needing else 0
+        subsampling = dense_input[-1] if dense_input else 0
         for number, layer in enumerate(self):
-            stride, spacing = step if number == thinning else 1, step if number > thinning else 1
+            stride, spacing = step if number == subsampling else 1, step if number > subsampling else 1
             frames = layer(frames, normalised or layer is not self[-1], stride, spacing)
         return frames
