@@ -33,7 +33,7 @@ def _channels_last(kernel: Array) -> Array:
     return np.moveaxis(kernel, 1, -1).reshape(len(kernel), -1)
 
 
-def _rounded(kernel: Array) -> tuple[Array, Array]:
+def _quantised(kernel: Array) -> tuple[Array, Array]:
     """(outputs, inputs, ...) -> the same as int8, and each output's scale."""
     rows = _channels_last(kernel)
     # Processors without VNNI add two neighbouring products in 16 bits, so the sum of two weights must fit 8.
@@ -55,24 +55,24 @@ def _as_product(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Ar
         ends = [(tap + 1 - taps) * dilation or _END for tap in range(taps)]
         shifted = [add("Slice", frames, [tap * dilation], [end], time_axis, [stride]) for tap, end in enumerate(ends)]
         frames = add("Concat", *shifted, axis=-1)
-    whole, scales = _rounded(kernel)
-    inputs = frames, _channels_last(whole).T, scale, scales, zero, np.int8(0), bias
+    integers, scales = _quantised(kernel)
+    inputs = frames, _channels_last(integers).T, scale, scales, zero, np.int8(0), bias
     product = add("MatMulIntegerToFloat", *inputs, domain=ONNX_RUNTIME_DOMAIN)
     return add("Transpose", product, perm=[0, rank - 1, *range(1, rank - 1)])
 
 
 def _with_8_bit_weights(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Array, seen: Range) -> str:
-    """ONNX Runtime fuses this with the rounding of its input, whose range is `seen`, and of its output."""
-    whole, scales = _rounded(kernel)
-    weights = add("DequantizeLinear", whole, scales, np.zeros(len(kernel), np.int8), axis=0)
-    bias_scales = scales * _grid(seen)[0]
-    whole_bias = np.rint(bias / bias_scales.astype(float)).clip(-(2**30), 2**30).astype(np.int32)
-    biases = add("DequantizeLinear", whole_bias, bias_scales, axis=0)
+    """ONNX Runtime fuses this with the quantisation of its input, whose range is `seen`, and of its output."""
+    integers, scales = _quantised(kernel)
+    weights = add("DequantizeLinear", integers, scales, np.zeros(len(kernel), np.int8), axis=0)
+    bias_scales = scales * _scale_and_zero(seen)[0]
+    integer_bias = np.rint(bias / bias_scales.astype(float)).clip(-(2**30), 2**30).astype(np.int32)
+    biases = add("DequantizeLinear", integer_bias, bias_scales, axis=0)
     return add("Conv", convolution.input[0], weights, biases, **attributes_of(convolution))
 
 
-def _grid(seen: Range) -> tuple[np.float32, np.uint8]:
-    """The step and the zero of 256 levels that cover a range."""
+def _scale_and_zero(seen: Range) -> tuple[np.float32, np.uint8]:
+    """The scale and the zero point of 256 levels that cover a range."""
     low, high = min(seen[0], 0) * _HEADROOM, max(seen[1], 1e-6) * _HEADROOM
     step = (high - low) / 255
     return np.float32(step), np.uint8(round(-low / step))
@@ -130,7 +130,7 @@ def quantise(model: onnx.ModelProto, frontend: Frontend) -> None:
             add.nodes.append(node)
             continue
         if output in ranges:
-            grid = _grid(ranges[output])
+            grid = _scale_and_zero(ranges[output])
             result = add("DequantizeLinear", add("QuantizeLinear", result, *grid), *grid)
         add.rename(result, output)
     replace_nodes(model.graph, add)

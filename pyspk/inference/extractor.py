@@ -90,7 +90,7 @@ class Extractor:
         if crops is None:
             yield from self._embedder(inputs)
             return
-        cut = ((key, crop) for key, whole in inputs for crop in evenly_spaced_crops(whole, crops.count, crops.frames))
+        cut = ((key, crop) for key, matrix in inputs for crop in evenly_spaced_crops(matrix, crops.count, crops.frames))
         for key, group in groupby(self._embedder(cut), key=lambda pair: pair[0]):
             matrix = np.array([embedding for _, embedding in group])
             yield key, matrix if crops.keep else matrix.mean(axis=0)

@@ -10,10 +10,10 @@ from pyspk.util.files import content_digest, digest, write_bytes
 log = logging.getLogger(__name__)
 CACHE_FOLDER = ".graphs"
 _PACKAGE = Path(__file__).parent.parent
-_SEAL_BYTES = hashlib.sha256().digest_size
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def _origin(model: Path, card: ModelCard, layer: int, precision: str) -> str:
+def _inputs_digest(model: Path, card: ModelCard, layer: int, precision: str) -> str:
     """A digest of all that a graph is made from, the code included."""
     code = sorted([*_PACKAGE.glob("nn/*.py"), *_PACKAGE.glob("convert/onnx_*.py")])
     shape = card.network.as_json(), card.feature_dim, card.min_chunk, layer
@@ -21,23 +21,23 @@ def _origin(model: Path, card: ModelCard, layer: int, precision: str) -> str:
     return digest(content_digest(model / WEIGHTS_FILE, *code), shape, precision, calibration)
 
 
-def _seal(graph: bytes, origin: str) -> bytes:
-    """It stands before the graph in the file, and fits no graph that is damaged or has another origin."""
-    seal = hashlib.sha256(origin.encode())
-    seal.update(graph)
-    return seal.digest()
+def _checksum(graph: bytes, inputs: str) -> bytes:
+    """It precedes the graph in the file, so a damaged or outdated graph is noticed."""
+    checksum = hashlib.sha256(inputs.encode())
+    checksum.update(graph)
+    return checksum.digest()
 
 
-def _read(path: Path, origin: str) -> bytes | None:
+def _read(path: Path, inputs: str) -> bytes | None:
     try:
         with path.open("rb", buffering=0) as file:
-            seal, graph = file.read(_SEAL_BYTES), file.read()
+            checksum, graph = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
-    return graph if seal == _seal(graph, origin) else None
+    return graph if checksum == _checksum(graph, inputs) else None
 
 
-def _write(path: Path, graph: bytes, origin: str) -> None:
+def _write(path: Path, graph: bytes, inputs: str) -> None:
     ignore_file = path.with_name(".gitignore")
     # A directory may come from someone else, whose links must not make us write elsewhere.
     if any(place.is_symlink() for place in (path, path.parent, ignore_file)):
@@ -45,7 +45,7 @@ def _write(path: Path, graph: bytes, origin: str) -> None:
     try:
         path.parent.mkdir(exist_ok=True)
         write_bytes(ignore_file, b"*\n")
-        write_bytes(path, _seal(graph, origin) + graph)
+        write_bytes(path, _checksum(graph, inputs) + graph)
     except OSError as error:
         log.debug("Could not cache %s: %s", path, error)
 
@@ -69,10 +69,11 @@ def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | 
 
 def load_graph(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
     """`precision` is fp32 or int8. None for a network that has no graph."""
-    path, origin = model / CACHE_FOLDER / f"layer{layer}.{precision}", _origin(model, card, layer, precision)
-    if graph := _read(path, origin):
+    path, inputs = model / CACHE_FOLDER / f"layer{layer}.{precision}", _inputs_digest(model, card, layer, precision)
+    if graph := _read(path, inputs):
         return graph
     graph = _build(model, card, layer, precision)
-    if graph and _origin(model, card, layer, precision) == origin:  # The directory may have been replaced meanwhile.
-        _write(path, graph, origin)
+    # The directory may have been replaced meanwhile.
+    if graph and _inputs_digest(model, card, layer, precision) == inputs:
+        _write(path, graph, inputs)
     return graph

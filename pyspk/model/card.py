@@ -69,6 +69,6 @@ def model_files(directory: Path) -> list[Path]:
 
 
 def model_outputs(directory: Path, reads: Collection[Path] = ()) -> Outputs:
-    """For writing a whole model. One that is there already goes to `DIRECTORY.old-N`."""
+    """For writing a complete model. One that is there already goes to `DIRECTORY.old-N`."""
     check_outputs([directory], reads)
     return Outputs(directory, "model", reads, outdates=MODEL_FILES, keep_earlier=True, aside="beside")

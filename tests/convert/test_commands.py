@@ -45,7 +45,7 @@ def test_importing_loses_nothing(cli):
     weights = published.publish("xvectors-simple", "source")
     cli.refuses("import-model", "source", "source", saying="also an input")
     shutil.copytree(STORED, "model")
-    cli.refuses("import-model", write("bad.pt", "x"), "model", saying="not a whole file")
+    cli.refuses("import-model", write("bad.pt", "x"), "model", saying="not a complete file")
     assert model_identity(Path("model")) == model_identity(STORED)
     cli("import-model", weights, "model")
     assert model_identity(Path("model.old-1")) == model_identity(STORED) and not Path("model/plda").exists()

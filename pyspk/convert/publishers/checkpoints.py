@@ -38,7 +38,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         code = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if code:
             raise UserError(f"loading it would run {code[1]}. Save only the state dict, and import that") from None
-        raise UserError("this is not a whole file of PyTorch weights. Download it again") from None
+        raise UserError("this is not a complete file of PyTorch weights. Download it again") from None
     if not isinstance(content, dict):
         raise UserError(f"it holds a {type(content).__name__}, not a state dict")
     return content
