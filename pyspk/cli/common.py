@@ -17,6 +17,36 @@ COUNT = click.IntRange(min=1)
 PROBABILITY = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
+class _Model(click.ParamType):
+    """A model directory, or any source that import-model takes, which is imported into the cache."""
+
+    name = "model"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        from pyspk.convert.kaldi_layouts import NETWORK_FILE
+        from pyspk.convert.sources import resolve_model
+
+        # `extract` takes a Kaldi directory as it is, and the other commands point to import-kaldi.
+        return Path(value) if Path(value, NETWORK_FILE).is_file() else resolve_model(str(value))
+
+
+class _ModelToChange(click.ParamType):
+    """The cache is shared and may be deleted at any time, so nothing in it is changed."""
+
+    name = "directory"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        if not Path(value).is_dir():
+            self.fail(
+                f"there is no directory '{value}'. This command changes its model, so a published one needs a "
+                "directory first: pyspk import-model SOURCE MODEL."
+            )
+        return Path(value)
+
+
+MODEL, MODEL_TO_CHANGE = _Model(), _ModelToChange()
+
+
 def stacked(*decorators: Decorator) -> Decorator:
     def apply(function: Callable[..., Any]) -> Any:
         for decorator in reversed(decorators):

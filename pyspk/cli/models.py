@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pyspk.cli.common import DIRECTORY, PATH, feature_conf_options
+from pyspk.cli.common import DIRECTORY, MODEL, MODEL_TO_CHANGE, PATH, feature_conf_options
 
 if TYPE_CHECKING:
     from pyspk.features.options import FeatureOptions, VadOptions
@@ -67,7 +67,7 @@ def import_kaldi(
     required=True,
     help="onnx takes features, and onnx-audio samples.",
 )
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL)
 @click.argument("out", type=PATH)
 def export(target_format: str, model: Path, out: Path) -> None:
     """Write MODEL as a Kaldi directory or an ONNX file, which takes features or audio."""
@@ -87,7 +87,7 @@ def export(target_format: str, model: Path, out: Path) -> None:
 @group.command("set-features")
 @feature_conf_options
 @_cmn_option
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL_TO_CHANGE)
 def set_features(
     mfcc_config: Path | None, fbank_config: Path | None, vad_config: Path | None, cmn_window: int | None, model: Path
 ) -> None:

@@ -33,6 +33,13 @@ class Fetched:
     revision: str | None = None
 
     @property
+    def name(self) -> str:
+        """The hub repository's or the folder's name, or the file's without its suffix."""
+        if self.revision:
+            return self.source.partition("@")[0].rstrip("/").rpartition("/")[2]
+        return self.path.resolve().name if self.path.is_dir() else self.path.stem
+
+    @property
     def is_pyspk_model(self) -> bool:
         return self.file(CARD_FILE) is not None
 

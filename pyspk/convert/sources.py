@@ -12,6 +12,7 @@ from pyspk.convert.provenance import Provenance
 from pyspk.features.options import SpeechDetector, vad_to_json
 from pyspk.features.silero import SileroOptions
 from pyspk.model.card import CARD_FILE, ModelCard, model_files, model_outputs
+from pyspk.nn.chunks import KALDI_MAX_CHUNK
 from pyspk.util.files import content_digest, digest
 from pyspk.util.version import __version__
 
@@ -28,7 +29,6 @@ def _copy_into(folder: Path, files: Iterable[Path | None]) -> None:
 def _import(located: Located, target: Path) -> None:
     from pyspk.convert.publishers.families import convert
     from pyspk.model.weights import save_model
-    from pyspk.nn.embedder import KALDI_MAX_CHUNK
 
     outputs = model_outputs(target, reads=[located.fetched.path, *located.files()])
     converted = convert(located)
@@ -67,7 +67,8 @@ def resolve_model(source: str) -> Path:
     located = locate(fetched)
     # The file's name can say whose model it is.
     files = located.weights.name, content_digest(*located.files())
-    target = _cache() / digest(source, files, vad_to_json(DEFAULT_DETECTOR), __version__)
+    # Results and reports name a model after its directory.
+    target = _cache() / digest(source, files, vad_to_json(DEFAULT_DETECTOR), __version__) / fetched.name
     if not (target / CARD_FILE).is_file():
         _import(located, target)
     return target
