@@ -13,6 +13,7 @@ import scipy.signal
 import soundfile
 import soxr
 from numpy.random import Generator
+from pyspk.inference.speaker_model import SpeakerModel
 
 import pyspk
 from benchmarks.measure import print_row
@@ -20,7 +21,6 @@ from pyspk.data.opening import open_data
 from pyspk.evaluation.metrics import eer
 from pyspk.features import effects
 from pyspk.inference.gallery import Gallery
-from pyspk.inference.speaker_model import SpeakerModel
 from pyspk.inference.voices import Voice
 from pyspk.trials.lists import read_trials
 from pyspk.util.arrays import Array

@@ -3,19 +3,20 @@
 Each recording is embedded once. The collar is 0.25 s, and overlapping speech is scored.
 """
 
-import dataclasses
 from pathlib import Path
 
 import click
 
+from pyspk.diarization.clustering import Clustering
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.der import compare_recordings, total_errors
-from pyspk.diarization.hearing import embed_windows, find_speech
+from pyspk.diarization.diarizer import Diarizer
+from pyspk.diarization.embedding import embed_windows
 from pyspk.diarization.inputs import open_recordings
-from pyspk.diarization.model import DiarizingModel
 from pyspk.diarization.rttm import read_rttm
-from pyspk.diarization.turns import MAX_PAUSE_SECONDS, turns_of_detected_speech
+from pyspk.diarization.segmenters import SileroSegmenter
 from pyspk.inference.extractor import Extractor
+from pyspk.inference.loaded_model import LoadedModel
 from pyspk.scoring.backend import Backend
 
 _PATH = click.Path(exists=True, path_type=Path)
@@ -32,23 +33,22 @@ def _systems(extractor: Extractor, backend: Backend) -> list[tuple[str, str]]:
 @click.argument("audio", type=_PATH)
 @click.argument("reference", type=_PATH)
 def main(directory: Path, audio: Path, reference: Path) -> None:
-    model, extractor, backend = DiarizingModel(directory), Extractor(directory), Backend.read(directory)
-    truth, heard = read_rttm(reference), {}
-    frontend = dataclasses.replace(extractor.card.frontend, vad=None)
+    model, segmenter = LoadedModel(directory), SileroSegmenter()
+    default, truth, embedded = Diarizer(model, segmenter, Clustering()), read_rttm(reference), {}
     for recording, path in open_recordings(audio).audio.items():
-        speech = find_speech(model.loader().stream(path), frontend, None, progress=False)
-        if len(speech.segments):
-            heard[recording] = embed_windows(speech, extractor, progress=False), speech.seconds
+        analysis = default.analyse(default.loader().stream(path))
+        if len(segments := segmenter.segments(analysis)):
+            embedded[recording] = embed_windows(analysis, segments, model.extractor, progress=False), analysis
 
     print("| method | scoring | count | DER | missed | false alarm | confusion | counts right |")
-    for method, scoring in _systems(extractor, backend):
-        plan = model.plan(None, method, scoring, None, MAX_PAUSE_SECONDS, progress=False)
+    for method, scoring in _systems(model.extractor, model.backend):
+        diarizer = Diarizer(model, segmenter, Clustering(method, scoring))
         for is_known in (False, True):
             found = {}
-            for recording, (windows, seconds) in heard.items():
+            for recording, (windows, analysis) in embedded.items():
                 count = SpeakerCount.given(len({turn.speaker for turn in truth[recording]}) if is_known else None)
-                labels = plan.clustering.labels(windows, count, backend, plan.scorer).astype(str)
-                found[recording] = turns_of_detected_speech(windows.times, labels, seconds, plan.max_pause)
+                labels = diarizer.clustering.labels(windows, count, model.backend, diarizer.scorer).astype(str)
+                found[recording] = segmenter.turns(analysis, windows.times, labels)
             comparisons = compare_recordings(truth, found, collar=0.25).values()
             total = total_errors(comparisons).as_json()
             rates = " | ".join(f"{total[key]:.2f}" for key in ("der", "missed", "false_alarm", "confusion"))

@@ -10,9 +10,9 @@ import numpy as np
 import pyspk
 from benchmarks.measure import PYSPK, call_seconds, measure, report, seconds_and_memory
 from benchmarks.shared import Shared, quoted
+from pyspk.api.speaker_model import SpeakerModel
 from pyspk.data.audio import AudioLoader, write_audio
 from pyspk.data.opening import open_data
-from pyspk.inference.speaker_model import SpeakerModel
 from pyspk.kaldi.tables import write_arrays
 
 _ENROLLED = 10_000

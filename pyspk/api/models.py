@@ -15,23 +15,24 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 if TYPE_CHECKING:
-    from pyspk.diarization.model import DiarizingModel
+    from pyspk.api.speaker_model import SpeakerModel
 
 
-def load(model: PathLike, device: str = "auto", *, channel: int | None = None) -> DiarizingModel:
+def load(model: PathLike, device: str = "auto", *, channel: int | None = None) -> SpeakerModel:
     """Open a model, to embed, verify, enrol, identify and diarize with.
 
     Args:
         model: A model directory, such as `exp/final`, or anything that `pyspk import-model` takes: a publisher's
             folder, a weights file or "hf://OWNER/NAME". That is imported once, into ~/.cache/pyspk.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        channel: The one to hear in audio that has several; the first is 0. By default it is the model's own.
+        channel: The one to use in audio that has several; the first is 0. By default it is the model's own.
     """
+    from pyspk.api.speaker_model import SpeakerModel
     from pyspk.convert.sources import resolve_model
-    from pyspk.diarization.model import DiarizingModel
+    from pyspk.inference.loaded_model import LoadedModel
 
     channel = None if channel is None else integer(channel, "channel", 0)
-    return DiarizingModel(resolve_model(os.fspath(model)), device, channel)
+    return SpeakerModel(LoadedModel(resolve_model(os.fspath(model)), device, channel))
 
 
 def read_progress(model: PathLike) -> dict[str, Array]:

@@ -64,6 +64,7 @@ def kaldi_option(name: str, is_flag: bool = False) -> Decorator:
 path_root_option = click.option(
     "--path-root", type=DIRECTORY, default=".", help="Where the relative paths in .scp files start."
 )
+num_utts_option = click.option("--num-utts", help="num_utts.ark, if ENROLL holds speakers' means.")
 label_column_option = click.option(
     "--label-column",
     type=click.Choice(["first", "last"]),

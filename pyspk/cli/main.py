@@ -9,6 +9,7 @@ import click
 
 import pyspk
 from pyspk.cli import (
+    calibration,
     corpus,
     data,
     diarization,
@@ -27,6 +28,7 @@ from pyspk.util.errors import UserError, nearest
 
 _SECTIONS = {
     "Using a model": speakers,
+    "Calibration": calibration,
     "Diarization": diarization,
     "Scoring": scoring,
     "Evaluation": evaluation,

@@ -1,4 +1,4 @@
-"""Commands that train back ends, score and calibrate."""
+"""Commands that train back ends and score."""
 
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,9 @@ from pyspk.cli.common import (
     DIRECTORY,
     FILE,
     PATH,
-    device_option,
     label_column_option,
     list_source,
-    path_root_option,
+    num_utts_option,
     stacked,
 )
 from pyspk.jobs.outputs import check_outputs
@@ -20,7 +19,6 @@ from pyspk.jobs.outputs import check_outputs
 group = click.Group()
 _SHARE = click.FloatRange(min=0)
 _binary_option = click.option("--binary", type=bool, default=True, help="Whether transform.mat and plda are binary.")
-_num_utts_option = click.option("--num-utts", help="num_utts.ark, if ENROLL holds speakers' means.")
 _trial_arguments = stacked(click.argument("trials"), click.argument("enroll"), click.argument("test"))
 
 
@@ -86,7 +84,7 @@ def compute_mean(xvectors: str, out: Path) -> None:
 )
 @click.option("--cohort", help="Embeddings for --norm.  [default: the model's]")
 @click.option("--top", type=click.IntRange(min=2), help="How many cohort scores asnorm uses.")
-@_num_utts_option
+@num_utts_option
 @label_column_option
 @_trial_arguments
 @click.argument("scores")
@@ -111,47 +109,3 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     sides = steps.read_sides(enroll, test, options["model"])
     values = system.score_trials(listed, *sides, steps.read_num_utts(options["num_utts"]))
     listed.write(scores if scores == "-" or scores.startswith("|") else Path(scores), values)
-
-
-@group.command()
-@click.option(
-    "--quality", type=click.Choice(["duration", "magnitude"]), multiple=True, help="For TRIALS: use this too."
-)
-@click.option("--name-pattern", help="For DATA: take speakers from file names, as in '{speaker}-{utterance}'.")
-@_num_utts_option
-@label_column_option
-@path_root_option
-@device_option
-@click.argument("model", type=DIRECTORY)
-@click.argument("sources", nargs=-1, metavar="DATA | TRIALS ENROLL TEST")
-def calibrate(
-    quality: tuple[str, ...],
-    name_pattern: str | None,
-    num_utts: str | None,
-    label_column: str | None,
-    path_root: Path,
-    device: str,
-    model: Path,
-    sources: tuple[str, ...],
-) -> None:
-    """Fit a model's calibration, so that it gives decisions.
-
-    DATA is a folder with a sub-folder a speaker, or a data directory. Its recordings are also heard over a telephone,
-    in noise and in rooms. Or give labelled TRIALS, with ENROLL and TEST from pyspk extract with that model.
-    """
-    from pyspk.data.opening import open_data
-    from pyspk.steps import score as steps
-    from pyspk.steps.calibrate import calibrate_on_speakers, calibrate_on_trials
-    from pyspk.trials.lists import read_trials
-
-    if len(sources) == 1 and not (quality or num_utts or label_column):
-        calibrate_on_speakers(model, open_data(Path(sources[0]), path_root, name_pattern), device)
-        click.echo(f"Stored the calibration in {model}.")
-    elif len(sources) == 3 and not name_pattern:
-        trials, enroll, test = sources
-        listed, vectors = read_trials(list_source(trials), label_column), steps.read_sides(enroll, test, model)
-        frames = steps.speech_frames(enroll, test) if "duration" in quality else None
-        cllr = calibrate_on_trials(model, listed, vectors, quality, frames, steps.read_num_utts(num_utts))
-        click.echo(f"Stored the calibration in {model}. On the trials that fitted it, Cllr is {cllr:.3f}.")
-    else:
-        raise click.UsageError("Give MODEL DATA, or MODEL TRIALS ENROLL TEST, each with its own options.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import pyspk
 from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
@@ -23,20 +24,13 @@ from pyspk.cli.common import (
 from pyspk.util.errors import UserError
 
 if TYPE_CHECKING:
-    from pyspk.inference.speaker_model import Identification, SpeakerModel
+    from pyspk.inference.decision import Identification
 
 group = click.Group()
 _model_argument = click.argument("model")
 _channel_option = click.option(
     "--channel", type=click.IntRange(min=0), help="The channel to take from audio with several.  [default: the model's]"
 )
-
-
-def _load(model: str, device: str, channel: int | None) -> "SpeakerModel":
-    from pyspk.convert.sources import resolve_model
-    from pyspk.inference.speaker_model import SpeakerModel
-
-    return SpeakerModel(resolve_model(model), device, channel)
 
 
 @group.command()
@@ -105,7 +99,7 @@ def extract(
 def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: str, a: Path, b: Path) -> None:
     """Decide whether two recordings have the same speaker."""
     device = "cpu" if device == "auto" else device  # Starting a GPU takes longer than a pair does on a CPU.
-    result = _load(model, device, channel).verify(a, b, p_target=p_target)
+    result = pyspk.load(model, device, channel=channel).verify(a, b, p_target=p_target)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(result)))
     elif result.same_speaker is None:
@@ -127,7 +121,7 @@ def verify(as_json: bool, p_target: float, channel: int | None, device: str, mod
 @click.argument("audio", type=FILE, nargs=-1, required=True)
 def enroll(channel: int | None, device: str, model: str, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
     """Add recordings of the speaker NAME to the directory ENROLMENTS."""
-    count = _load(model, device, channel).enroll(enrolments, name, audio)
+    count = pyspk.load(model, device, channel=channel).enroll(enrolments, name, audio)
     click.echo(f"Recordings enrolled for {name}: {count}")
 
 
@@ -180,7 +174,7 @@ def identify(
     """Name the enrolled speaker of each recording, or say unknown. One that cannot be used does not stop the rest."""
     from pyspk.data.audio import AudioError
 
-    loaded, failures = _load(model, device, channel), []
+    loaded, failures = pyspk.load(model, device, channel=channel), []
     for path in audio:
         try:
             result = loaded.identify(enrolments, path, p_target=p_target)

@@ -1,25 +1,30 @@
 """Names for the speakers of a recording."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 
 import numpy as np
 
-from pyspk.diarization.hearing import Speech
 from pyspk.diarization.turns import Turn
 from pyspk.features.frontend import Frontend
-from pyspk.inference.speaker_model import Identification
+from pyspk.inference.analysis import Analysis
+from pyspk.inference.decision import Identification
+from pyspk.inference.gallery import Gallery
+from pyspk.inference.loaded_model import LoadedModel
+from pyspk.inference.voices import Voice
 from pyspk.util.arrays import Array
 
+log = logging.getLogger(__name__)
 _SAMPLE_SECONDS = 30
 
 
-def voice_sample(speech: Speech, turns: Sequence[Turn], frontend: Frontend) -> Array:
+def voice_sample(analysis: Analysis, turns: Sequence[Turn], frontend: Frontend) -> Array:
     """The network's input (frames, dim) for one speaker, from their longest turns, which are the surest."""
-    spans = (speech.frames(start, end) for start, end, _ in sorted(turns, key=lambda turn: turn.start - turn.end))
-    frames = np.concatenate([np.arange(*span.indices(len(speech.features))) for span in spans])
-    frames = frames[: round(_SAMPLE_SECONDS * speech.frames_per_second)]
-    return frontend.prepare(speech.features[frames], None if speech.voiced is None else speech.voiced[frames])
+    spans = (analysis.frames(start, end) for start, end, _ in sorted(turns, key=lambda turn: turn.start - turn.end))
+    frames = np.concatenate([np.arange(*span.indices(len(analysis.features))) for span in spans])
+    frames = frames[: round(_SAMPLE_SECONDS * analysis.frames_per_second)]
+    return frontend.prepare(analysis.features[frames], None if analysis.voiced is None else analysis.voiced[frames])
 
 
 def enrolled_names(answers: Mapping[str, Identification]) -> dict[str, str]:
@@ -29,6 +34,22 @@ def enrolled_names(answers: Mapping[str, Identification]) -> dict[str, str]:
         if answer.speaker is not None and answer.speaker not in names.values():
             names[cluster] = answer.speaker
     return names
+
+
+def recognise(
+    model: LoadedModel, gallery: Gallery, analysis: Analysis, turns: Sequence[Turn], recording: str
+) -> dict[str, str]:
+    """The enrolled name of each cluster that has one."""
+    if analysis.quality and (problem := model.decider.quality_problem(analysis.quality)):
+        log.warning("Nobody is named: %s %s", recording, problem)
+        return {}
+    samples = {
+        cluster: voice_sample(analysis, [turn for turn in turns if turn.speaker == cluster], model.frontend)
+        for cluster in sorted({turn.speaker for turn in turns})
+    }
+    embeddings = model.extractor((cluster, sample) for cluster, sample in samples.items() if len(sample))
+    voices = {cluster: Voice(embedding, len(samples[cluster])) for cluster, embedding in embeddings}
+    return enrolled_names({cluster: model.decider.identify(gallery, voice) for cluster, voice in voices.items()})
 
 
 def with_names(turns: Sequence[Turn], known: Mapping[str, str], taken: Collection[str] = ()) -> list[Turn]:

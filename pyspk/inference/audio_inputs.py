@@ -18,7 +18,7 @@ from pyspk.util.errors import UserError
 
 Audio = str | os.PathLike[str] | bytes | IO[bytes] | Array
 _BYTES = (bytes, bytearray, memoryview)
-# Microphones that hear one scene correlate at least this much; separate recordings hardly at all.
+# Microphones that record one scene correlate at least this much; separate recordings hardly at all.
 _LEAST_CHANNEL_CORRELATION = 0.3
 
 
@@ -40,7 +40,7 @@ def is_list_of_recordings(audio: Audio | Sequence[Audio]) -> bool:
 
 
 def _might_be_a_batch(audio: Any) -> bool:
-    """Whether (rows, samples) could be anything but stereo. Its first row alone would be heard."""
+    """Whether (rows, samples) could be anything but stereo. Its first row alone would be used."""
     if getattr(audio, "ndim", 1) != 2 or not 1 < audio.shape[0] < audio.shape[1]:
         return False
     if audio.shape[0] > 2:

@@ -33,10 +33,14 @@ def assemble_system(
     backend_dir: Path | None = None,
     cohort: Array | None = None,
     mean: Array | None = None,
+    backend: Backend | None = None,
 ) -> System:
-    """The back end and the cohort come from `backend_dir`, else from `model`. `mean` replaces the back end's."""
+    """The back end, unless it is given, and the cohort come from `backend_dir`, else from `model`.
+
+    `mean` replaces the back end's.
+    """
     directory = backend_dir or model
-    backend = Backend.read(directory) if directory else Backend()
+    backend = backend or (Backend.read(directory) if directory else Backend())
     if backend_dir and backend.mean is None and backend.transform is None and backend.plda is None:
         raise UserError(f"{backend_dir} has no mean.vec, transform.mat or plda. Make them with pyspk train-backend.")
     if mean is not None:
@@ -70,7 +74,7 @@ def build_system(
     cohort: Array | None = None,
     mean: Array | None = None,
 ) -> System:
-    """As `assemble_system`, but a model whose own back end is used must be whole."""
+    """As `assemble_system`, but a model whose own back end is used must be complete."""
     if model is not None and backend_dir is None:
         from pyspk.model.parts import read_complete
 

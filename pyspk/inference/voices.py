@@ -11,11 +11,11 @@ from pyspk.util.arrays import Array
 
 @dataclass(frozen=True)
 class Voice:
-    """`embedding` is (dim,), from `frames` frames of speech. `doubt` says why the model cannot judge the recording."""
+    """`embedding` is (dim,), from `frames` frames of speech. `problem` says why the model cannot judge it."""
 
     embedding: Array
     frames: int
-    doubt: str | None = None
+    problem: str | None = None
 
     @classmethod
     def mean(cls, voices: Sequence[Self]) -> Self:
@@ -23,5 +23,5 @@ class Voice:
         if len(voices) == 1:
             return voices[0]
         embedding = np.array([voice.embedding for voice in voices]).mean(axis=0, dtype=np.float64).astype(np.float32)
-        doubt = next((voice.doubt for voice in voices if voice.doubt), None)
-        return cls(embedding, sum(voice.frames for voice in voices), doubt)
+        problem = next((voice.problem for voice in voices if voice.problem), None)
+        return cls(embedding, sum(voice.frames for voice in voices), problem)

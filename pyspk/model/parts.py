@@ -1,4 +1,4 @@
-"""A model is whole or refused: a missing or swapped part would change its scores without a sign."""
+"""A model is complete or refused: a missing or swapped part would change its scores without a sign."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,6 @@
 """Turning scores into log-likelihood ratios by logistic regression, with measures of each recording's quality."""
 
 import dataclasses
-import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
@@ -14,9 +13,6 @@ from pyspk.scoring.vectors import Vectors
 from pyspk.trials.lists import Trials, match_ids
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
-
-# The share of strangers whom `identify` may name, however many people are enrolled.
-IDENTIFY_FALSE_ACCEPTS = 0.02
 
 
 @dataclass(frozen=True)
@@ -114,14 +110,6 @@ class Calibration:
         """For recordings that `describe` has seen before. The two sides broadcast together."""
         terms = zip(self.weights[1:], [scores, *self._columns(enroll, test)], strict=True)
         return self.weights[0] + np.sum([weight * column for weight, column in terms], axis=0)
-
-    def identification_margin(self, enrolled: int) -> float:
-        """What to add to the threshold when a voice is compared with so many speakers."""
-        shared_prior = float(np.log(enrolled))
-        if self.stranger_llrs is None:
-            return shared_prior
-        strangers = statistics.NormalDist(*self.stranger_llrs)
-        return max(shared_prior, self.caution, strangers.inv_cdf(1 - IDENTIFY_FALSE_ACCEPTS / enrolled))
 
     @classmethod
     def fit(

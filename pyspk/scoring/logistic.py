@@ -15,8 +15,8 @@ def fit_llr(inputs: Array, is_target: Array) -> Array:
     targets, nontargets = is_target.sum(), (~is_target).sum()
     trial_weights = np.where(is_target, 0.5 / targets, 0.5 / nontargets)
     # Platt's softened labels keep the slope finite when the classes do not overlap.
-    doubt = 1 / (min(targets, nontargets) + 2)
-    wanted = np.where(is_target, 1 - doubt, doubt)
+    smoothing = 1 / (min(targets, nontargets) + 2)
+    wanted = np.where(is_target, 1 - smoothing, smoothing)
 
     solution = np.zeros(standard.shape[1])
     for _ in range(_MAX_ITERATIONS):  # Newton's method, with a limit on the step.

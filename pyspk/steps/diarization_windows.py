@@ -14,11 +14,11 @@ from pyspk.data.parallel import Job, Jobs
 from pyspk.data.skipped import Skipped
 from pyspk.data.utterances import utterance_audio
 from pyspk.diarization.dense_plda import principal_axes
-from pyspk.diarization.hearing import frames_between
 from pyspk.diarization.windows import KaldiWindows
 from pyspk.features.frontend import Frontend
 from pyspk.features.options import shift_seconds
 from pyspk.features.source import choose_source
+from pyspk.inference.analysis import frames_between
 from pyspk.inference.extractor import Extractor
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_directory, check_outputs

@@ -1,5 +1,6 @@
 """The step that diarizes recordings into an RTTM file."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pyspk.data.audio import AUDIO_SUFFIXES, AudioError
+from pyspk.diarization.clustering import Clustering
 from pyspk.diarization.counts import SpeakerCount
+from pyspk.diarization.diarizer import Diarizer
 from pyspk.diarization.inputs import (
     COUNTS_FILE,
     GivenSpeech,
@@ -17,9 +20,10 @@ from pyspk.diarization.inputs import (
     read_given_speech,
     read_speaker_counts,
 )
-from pyspk.diarization.model import DiarizingModel, Plan
 from pyspk.diarization.rttm import write_rttm
+from pyspk.diarization.segmenters import GivenSegments, SileroSegmenter
 from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn
+from pyspk.inference.loaded_model import LoadedModel
 from pyspk.jobs.outputs import check_output_file, writing_file
 from pyspk.model.card import model_files
 from pyspk.util.errors import UserError, first_few
@@ -62,10 +66,12 @@ def _counts_file(source: Path, options: DiarizeOptions) -> Path | None:
 
 
 def _diarize_one(
-    model: DiarizingModel, recording: str, audio: str | Path, plan: Plan, count: SpeakerCount, given: GivenSpeech | None
+    diarizer: Diarizer, recording: str, audio: str | Path, count: SpeakerCount, given: GivenSpeech | None
 ) -> list[Turn]:
-    loader = model.loader(given.channel if given else None)
-    turns = model.diarize_blocks(loader.stream(audio), recording, plan, count, given.spans if given else None)
+    if given:
+        diarizer = dataclasses.replace(diarizer, segmenter=GivenSegments(given.spans))
+    loader = diarizer.loader(given.channel if given else None)
+    turns = diarizer(loader.stream(audio), recording, count)
     speakers = len({turn.speaker for turn in turns})
     found = f"{speakers} speaker{'s' * (speakers > 1)}, {len(turns)} turn{'s' * (len(turns) > 1)}"
     log.info("%s: %s", recording, "; ".join([found if turns else "no speech", *loader.notes]))
@@ -87,8 +93,10 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
         check_output_file(output, reads)
     if options.html and options.html.resolve() == target.resolve():
         raise UserError(f"{target} cannot be both the RTTM file and the timeline.")
-    model = DiarizingModel(model_dir, options.device, options.channel)
-    plan = model.plan(options.enrolments, options.method, options.scoring, options.threshold, options.max_pause, True)
+    model = LoadedModel(model_dir, options.device, options.channel)
+    gallery = model.gallery(options.enrolments) if options.enrolments else None
+    clustering = Clustering(options.method, options.scoring, options.threshold)
+    diarizer = Diarizer(model, SileroSegmenter(options.max_pause), clustering, gallery, progress=True)
 
     turns, failures = {}, {}
     bar = tqdm(sorted(recordings.audio), "diarizing", unit="recording", leave=False, disable=None)
@@ -96,7 +104,7 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
         for recording in bar:
             audio, own_count = recordings.audio[recording], counts.get(recording, count)
             try:
-                turns[recording] = _diarize_one(model, recording, audio, plan, own_count, speech.get(recording))
+                turns[recording] = _diarize_one(diarizer, recording, audio, own_count, speech.get(recording))
             except AudioError as error:
                 if len(recordings.audio) == 1:
                     raise

@@ -15,7 +15,7 @@ from pyspk.diarization.der import compare
 from pyspk.diarization.naming import enrolled_names, with_names
 from pyspk.diarization.rttm import read_rttm
 from pyspk.diarization.turns import Turn
-from pyspk.inference.speaker_model import Identification
+from pyspk.inference.decision import Identification
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import SystemChoice
 from tests.helpers import ROOT, data_dir, run_script, wav, write

@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from pyspk.evaluation import metrics
 from pyspk.evaluation.bootstrap import eer_interval, trial_speakers
+from pyspk.inference.decision import identification_margin
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.calibration import Calibration, TrialSide
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer
@@ -109,7 +110,7 @@ def test_identification_names_no_more_strangers_as_more_people_enrol():
     calibration, rng = Calibration([0, 1], stranger_llrs=[-3, 2.5]), np.random.default_rng(0)
     for enrolled in (3, 30, 300):
         best = rng.normal(-3, 2.5, (20000, enrolled)).max(axis=1)
-        assert np.mean(best >= calibration.identification_margin(enrolled)) == pytest.approx(0.02, abs=0.005)
+        assert np.mean(best >= identification_margin(calibration, enrolled)) == pytest.approx(0.02, abs=0.005)
 
 
 @pytest.mark.parametrize("top", [None, 4])

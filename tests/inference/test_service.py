@@ -16,7 +16,7 @@ import soundfile
 import torch
 
 import pyspk
-from pyspk.inference import speaker_model
+from pyspk.inference import loaded_model
 from tests.helpers import ROOT, relative_error, speech_like, wav, write_m4a
 
 SAMPLES = speech_like(2) / np.float32(32768)
@@ -123,6 +123,6 @@ def test_a_part_of_another_model_is_refused(cli, model):
 
 
 def test_a_model_that_is_replaced_while_it_loads_is_refused(model, monkeypatch):
-    monkeypatch.setattr(speaker_model, "model_identity", lambda directory: os.utime(directory / "plda", (1, 1)))
+    monkeypatch.setattr(loaded_model, "model_identity", lambda directory: os.utime(directory / "plda", (1, 1)))
     with pytest.raises(pyspk.UserError, match="replaced"):
         pyspk.load(model)

@@ -6,7 +6,6 @@ import pytest
 
 from pyspk.kaldi.tables import read_array, write_arrays
 from pyspk.kaldi.text_tables import write_table
-from pyspk.scoring.vectors import Vectors
 from tests.helpers import score_column, write
 
 PROJECT = "ivector-subtract-global-mean {0}/mean.vec ark:{1} ark:- | transform-vec {0}/transform.mat ark:- ark:- | ivector-normalize-length ark:- ark:- |"  # noqa: E501
@@ -25,8 +24,9 @@ def vectors():
                 records[f"{name}{speaker:03d}-{n}"] = ((centre + rng.normal(size=24)) @ mixing + 3 + shift).astype("f")
         write_arrays(f"{name}.ark", records.items())
         write_table(Path(f"{name}.utt2spk"), utt2spk := {key: key[:-2] for key in records})
-    means, counts = Vectors.collect(records.items()).speaker_means(utt2spk)
-    write_arrays("spk.ark", means)
+    by_speaker = {name: [records[key] for key in records if utt2spk[key] == name] for name in utt2spk.values()}
+    counts = {name: len(own) for name, own in by_speaker.items()}
+    write_arrays("spk.ark", ((name, np.mean(own, axis=0)) for name, own in by_speaker.items()))
     write_table(Path("num_utts.ark"), counts)
     pairs = [(a, b) for a in records for b in records if a < b]
     write("trials", "".join(f"{a} {b} {'target' if a[:-2] == b[:-2] else 'nontarget'}\n" for a, b in pairs))

@@ -1,0 +1,73 @@
+"""The parts of a model in memory, and how a recording becomes a `Voice`."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.inference.analysis import Analysis, analyse
+from pyspk.inference.audio_inputs import Audio, name_of, sample_blocks
+from pyspk.inference.decision import Decider
+from pyspk.inference.extractor import Extractor
+from pyspk.inference.gallery import Gallery
+from pyspk.inference.systems import assemble_system
+from pyspk.inference.voices import Voice
+from pyspk.model.card import model_identity
+from pyspk.model.parts import read_complete, unchanging
+from pyspk.scoring.backend import Backend
+from pyspk.util.arrays import Array
+
+log = logging.getLogger(__name__)
+
+
+class LoadedModel:
+    """All of the model is read at once, so its directory may then change or go. `channel` is the user's choice."""
+
+    def __init__(self, directory: Path, device: str = "auto", channel: int | None = None) -> None:
+        self.directory, self.channel = directory.absolute(), channel
+        with unchanging(directory):
+            self.extractor = Extractor(directory, device)
+            self.choice = read_complete(directory)
+            self.backend = Backend.read(directory)
+            self.system = assemble_system(self.choice, directory, backend=self.backend)
+            self.identity = model_identity(directory)
+        self.card = card = self.extractor.card
+        self.frontend = card.frontend if channel is None else dataclasses.replace(card.frontend, channel=channel)
+        self.decider = Decider(card, self.system, self.choice.calibration)
+
+    @property
+    def sample_rate(self) -> int:
+        return self.frontend.audio_options().rate
+
+    def gallery(self, enrolments: Path) -> Gallery:
+        return Gallery.read(enrolments, self.identity, self.system, self.decider.require_calibration())
+
+    def network_input(self, audio: Audio, sample_rate: int | None, quality: bool = False) -> tuple[Array, Analysis]:
+        """(voiced frames, dim), and the analysis that it is from."""
+        loader = AudioLoader(self.sample_rate, self.frontend.channel)
+        analysis = analyse(sample_blocks(audio, sample_rate, loader), self.frontend, quality=quality)
+        features = self.frontend.prepare(analysis.features, analysis.voiced)
+        for note in loader.notes:
+            log.info("%s: %s", name_of(audio), note)
+        if not len(features):
+            raise AudioError(f"{name_of(audio)}: no speech. It is silent or too short, or holds only other sounds.")
+        return features, analysis
+
+    def embeddings(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Array]:
+        inputs = (("", self.network_input(audio, sample_rate)[0]) for audio in recordings)
+        return [embedding for _, embedding in self.extractor(inputs)]
+
+    def voices(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Voice]:
+        """As `embeddings`, with what a decision needs to know of each recording."""
+        found: list[tuple[int, str | None]] = []
+
+        def inputs() -> Iterator[tuple[str, Array]]:
+            for audio in recordings:
+                features, analysis = self.network_input(audio, sample_rate, self.decider.needs_quality)
+                problem = analysis.quality and self.decider.quality_problem(analysis.quality)
+                found.append((len(features), f"{name_of(audio)} {problem}" if problem else None))
+                yield "", features
+
+        embeddings = [embedding for _, embedding in self.extractor(inputs())]
+        return [Voice(embedding, *facts) for embedding, facts in zip(embeddings, found, strict=True)]
