@@ -1,7 +1,6 @@
 """Diarization error rate and Jaccard error rate, computed on exact times."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
@@ -10,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 from pyspk.diarization.rttm import Regions, Turns
-from pyspk.diarization.turns import TIME_PRECISION, Turn, join_spans
+from pyspk.diarization.turns import TIME_PRECISION, Turn, join_spans, spans_by_speaker
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
@@ -72,15 +71,6 @@ class Comparison:
     mistakes: dict[str, Array]
 
 
-def _spans_by_speaker(turns: Sequence[Turn]) -> dict[str, Array]:
-    """A speaker's overlapping turns become one. Turns that only touch keep their boundary, and so its collar."""
-    spans = defaultdict(list)
-    for start, end, speaker in turns:
-        if end - start > TIME_PRECISION:
-            spans[speaker].append((start, end))
-    return {speaker: join_spans(own, max_gap=-2 * TIME_PRECISION) for speaker, own in spans.items()}
-
-
 def _covered(groups: Iterable[Array], middles: Array) -> sparse.csr_array:
     """(groups, pieces): 1 where one of a group's disjoint spans covers the piece with that middle."""
     rows = [
@@ -103,7 +93,7 @@ def compare(
 
     `collar` seconds on each side of each reference boundary are not scored.
     """
-    true_spans, found_spans = _spans_by_speaker(reference), _spans_by_speaker(hypothesis)
+    true_spans, found_spans = spans_by_speaker(reference), spans_by_speaker(hypothesis)
     boundaries = [time for spans in true_spans.values() for time in spans.ravel()]
     collars = join_spans((time - collar, time + collar) for time in boundaries)
     allowed = join_spans(regions or [])

@@ -1,5 +1,6 @@
 """Speaker turns, and how labelled windows become them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,18 @@ def join_spans(spans: Iterable[Sequence[float]], max_gap: float = 0.0) -> Array:
         else:
             joined.append([start, end])
     return np.reshape(np.array(joined, float), (-1, 2))
+
+
+def spans_by_speaker(turns: Iterable[Turn]) -> dict[str, Array]:
+    """Each speaker's (start, end) spans (n, 2), with the speakers in the order in which they first speak.
+
+    A speaker's overlapping turns become one. Turns that only touch keep their boundary, and so its collar.
+    """
+    spans = defaultdict(list)
+    for start, end, speaker in sorted(turns):
+        if end - start > TIME_PRECISION:
+            spans[speaker].append((start, end))
+    return {speaker: join_spans(own, max_gap=-2 * TIME_PRECISION) for speaker, own in spans.items()}
 
 
 def turns_from_windows(windows: Array, speakers: Sequence[str], max_pause: float = 0.0) -> list[Turn]:

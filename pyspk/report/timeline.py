@@ -1,6 +1,5 @@
 """A page that shows who speaks when, beside the reference if there is one. It is one file with nothing to fetch."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ import jinja2
 
 from pyspk.diarization.der import Comparison, Errors, total_errors
 from pyspk.diarization.rttm import Turns
-from pyspk.diarization.turns import Turn
+from pyspk.diarization.turns import Turn, spans_by_speaker
+from pyspk.util.arrays import Array
 from pyspk.util.files import write_lines
 
 _GOLDEN_ANGLE = 137.5
@@ -18,11 +18,11 @@ _FIRST_HUE = 210
 
 @dataclass(frozen=True)
 class Lane:
-    """`kind` is "found", "reference" or "mistake". `spans` are (start, end) in seconds."""
+    """`kind` is "found", "reference" or "mistake". `spans` (n, 2) are (start, end) in seconds."""
 
     name: str
     kind: str
-    spans: Sequence[Sequence[float]]
+    spans: Array
     hue: float = 0
 
     @property
@@ -48,16 +48,9 @@ def _clock(seconds: float, decimals: int) -> str:
     return f"{hours}:{minutes:02}:{tail}" if hours else f"{minutes}:{tail}"
 
 
-def _spans_by_speaker(turns: Sequence[Turn]) -> dict[str, list[tuple[float, float]]]:
-    spans = defaultdict(list)
-    for start, end, speaker in sorted(turns):
-        spans[speaker].append((start, end))
-    return dict(spans)
-
-
 def _chart(recording: str, found: Sequence[Turn], reference: Sequence[Turn], comparison: Comparison | None) -> Chart:
     """A speaker's lane lies above that of the reference speaker it is matched with, in the same colour."""
-    found_spans, true_spans = _spans_by_speaker(found), _spans_by_speaker(reference)
+    found_spans, true_spans = spans_by_speaker(found), spans_by_speaker(reference)
     matches = comparison.matches if comparison else {}
     pairs: list[tuple[str | None, str | None]] = [(speaker, matches.get(speaker)) for speaker in found_spans]
     pairs += [(None, speaker) for speaker in true_spans if speaker not in matches.values()]
@@ -70,7 +63,7 @@ def _chart(recording: str, found: Sequence[Turn], reference: Sequence[Turn], com
             lanes.append(Lane(true_speaker, "reference", true_spans[true_speaker], hue))
     if comparison is None:
         return Chart(recording, lanes, None)
-    lanes += [Lane(kind, "mistake", spans.tolist()) for kind, spans in comparison.mistakes.items()]
+    lanes += [Lane(kind, "mistake", spans) for kind, spans in comparison.mistakes.items()]
     return Chart(recording, lanes, comparison.errors)
 
 
