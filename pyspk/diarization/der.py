@@ -1,26 +1,29 @@
-"""Diarization error rate and Jaccard error rate, computed on exact times."""
+"""Diarization and Jaccard error rates, on exact times. DER is that of md-eval, and JER that of dscore."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
+from pyspk.diarization.marks import Marks
 from pyspk.diarization.rttm import Regions, Turns
-from pyspk.diarization.turns import TIME_PRECISION, Turn, join_spans, spans_by_speaker
+from pyspk.diarization.turns import MAX_SECONDS, TIME_PRECISION, Turn, join_spans, spans_by_speaker
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
+# Mapping takes the product of the two files' speakers in memory.
+MAX_SPEAKERS, MAX_SPEAKERS_AT_ONCE = 2000, 100
 
 
 @dataclass(frozen=True)
 class Errors:
     """Times in seconds. `speech` is the scored reference time, in which overlap counts once for each speaker.
 
-    `jaccard` is the sum of the Jaccard errors of the scored reference speakers.
+    `jaccard` is the sum of the Jaccard errors of the reference speakers.
     """
 
     speech: float = 0.0
@@ -44,7 +47,9 @@ class Errors:
 
     @property
     def jer(self) -> float:
-        return 100 * self.jaccard / self.reference_speakers if self.reference_speakers else self.der
+        if not self.reference_speakers:
+            return 100.0 if self.hypothesis_speakers else 0.0
+        return 100 * self.jaccard / self.reference_speakers
 
     def as_json(self) -> dict[str, float]:
         return {
@@ -82,40 +87,57 @@ def _covered(groups: Iterable[Array], middles: Array) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(columns)), columns, row_starts), shape=(len(rows), len(middles)))
 
 
+def _within(spans: Iterable[Sequence[float]], middles: Array) -> Array:
+    """(pieces,): whether any of the spans covers the piece with that middle."""
+    return np.searchsorted(join_spans(spans).ravel(), middles) % 2 == 1
+
+
+def _shared_time(true: sparse.csr_array, found: sparse.csr_array, seconds: Array) -> tuple[Array, Array]:
+    """For each (reference, hypothesis) pair of speakers: the time that they share, and its Jaccard index."""
+    shared = (true.multiply(seconds) @ found.T).toarray()
+    union = (true @ seconds)[:, None] + found @ seconds - shared
+    return shared, shared / np.maximum(union, TIME_PRECISION)
+
+
 def compare(
     reference: Sequence[Turn],
     hypothesis: Sequence[Turn],
     regions: Sequence[tuple[float, float]] | None = None,
     collar: float = 0.0,
     skip_overlap: bool = False,
+    marks: Marks | None = None,
 ) -> Comparison:
-    """Score one recording, within `regions` if there are any.
+    """Score one recording. Without `regions`, DER covers the reference's extent, and JER that of both.
 
-    `collar` seconds on each side of each reference boundary are not scored.
+    `collar` seconds on each side of each reference boundary are left out of DER.
     """
+    marks = marks or Marks()
     true_spans, found_spans = spans_by_speaker(reference), spans_by_speaker(hypothesis)
-    boundaries = [time for spans in true_spans.values() for time in spans.ravel()]
-    collars = join_spans((time - collar, time + collar) for time in boundaries)
-    allowed = join_spans(regions or [])
+    boundaries = np.concatenate([np.zeros((0, 2)), *true_spans.values()]).ravel()
+    annotated = np.append(boundaries, marks.annotated)
+    extent = [(annotated.min(), annotated.max())] if len(annotated) else []
+    forgiven = [*((time - collar, time + collar) for time in boundaries), *marks.non_lexical_zones(boundaries)]
 
     # Between two neighbouring edges, nothing changes.
-    edges = np.unique(np.concatenate([*true_spans.values(), *found_spans.values(), collars, allowed]))
-    middles, seconds = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
+    limits = np.reshape([*extent, *(regions or []), *marks.no_score, *forgiven], (-1, 2))
+    edges = np.unique(np.concatenate([*true_spans.values(), *found_spans.values(), limits]))
+    middles, lengths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
     true, found = _covered(true_spans.values(), middles), _covered(found_spans.values(), middles)
     true_count, found_count = true.sum(axis=0), found.sum(axis=0)
-    in_collar, in_regions = _covered([collars, allowed], middles).toarray() > 0
-    seconds[in_collar | (seconds < TIME_PRECISION)] = 0
-    if regions is not None:
-        seconds[~in_regions] = 0
+    lengths[_within(marks.no_score, middles) | (lengths < TIME_PRECISION)] = 0
+    evaluated = lengths * _within(extent if regions is None else regions, middles)
+    seconds = evaluated * ~_within(forgiven, middles)
     if skip_overlap:
         seconds[true_count > 1] = 0
 
-    shared = (true.multiply(seconds) @ found.T).toarray()
-    true_time, found_time = true @ seconds, found @ seconds
-    union = true_time[:, None] + found_time - shared
-    overlap_ratio = shared / np.maximum(union, TIME_PRECISION)
-    # Of mappings that share equally much time, the one with the lower Jaccard error wins, whatever the names are.
-    rows, columns = linear_sum_assignment(shared + TIME_PRECISION * overlap_ratio, maximize=True)
+    jer_seconds = lengths if regions is None else evaluated
+    jaccard = _shared_time(true, found, jer_seconds)[1]
+    true_speakers, found_speakers = (int(np.count_nonzero(each @ jer_seconds)) for each in (true, found))
+    jaccard_error = true_speakers - jaccard[linear_sum_assignment(jaccard, maximize=True)].sum()
+
+    # Speakers are mapped before the collars are removed. Ties go to the higher Jaccard index, whatever the names are.
+    shared, tie_break = _shared_time(true, found, evaluated)
+    rows, columns = linear_sum_assignment(shared + TIME_PRECISION * tie_break, maximize=True)
     right_count = true[rows].multiply(found[columns]).sum(axis=0)
     wrong_counts = {
         "missed": np.maximum(true_count - found_count, 0),
@@ -123,13 +145,13 @@ def compare(
         "confusion": np.minimum(true_count, found_count) - right_count,
     }
     errors = Errors(
-        speech=float(true_time.sum()),
+        speech=float(true_count @ seconds),
         missed=float(wrong_counts["missed"] @ seconds),
         false_alarm=float(wrong_counts["false alarm"] @ seconds),
         confusion=float(wrong_counts["confusion"] @ seconds),
-        jaccard=max(float(np.count_nonzero(true_time) - overlap_ratio[rows, columns].sum()), 0.0),
-        reference_speakers=int(np.count_nonzero(true_time)),
-        hypothesis_speakers=int(np.count_nonzero(found_time)),
+        jaccard=max(float(jaccard_error), 0.0),
+        reference_speakers=true_speakers,
+        hypothesis_speakers=found_speakers,
     )
     true_names, found_names = list(true_spans), list(found_spans)
     pairs = zip(rows, columns, strict=True)
@@ -159,22 +181,38 @@ def _scored_recordings(reference: Turns, hypothesis: Turns, regions: Regions | N
     return sorted(scored)
 
 
+def _check_size(turns: Sequence[Turn], name: str) -> None:
+    by_speaker = spans_by_speaker(turns)
+    if len(by_speaker) > MAX_SPEAKERS:
+        raise UserError(f"{name} has {len(by_speaker):,} speakers, and the limit is {MAX_SPEAKERS:,}. Check column 8.")
+    starts, ends = np.sort(np.concatenate([np.zeros((0, 2)), *by_speaker.values()]), axis=0).T
+    at_once = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts + TIME_PRECISION)
+    if at_once.max(initial=0) > MAX_SPEAKERS_AT_ONCE:
+        raise UserError(
+            f"{name} has {at_once.max():,} speakers at once, and the limit is {MAX_SPEAKERS_AT_ONCE}. "
+            "Column 5 is a duration, not an end."
+        )
+
+
 def compare_recordings(
-    reference: Turns, hypothesis: Turns, regions: Regions | None = None, collar: float = 0.0, skip_overlap: bool = False
+    reference: Turns,
+    hypothesis: Turns,
+    regions: Regions | None = None,
+    collar: float = 0.0,
+    skip_overlap: bool = False,
+    marks: Mapping[str, Marks] | None = None,
 ) -> dict[str, Comparison]:
     """Score the recordings of `regions`, or else those of the reference."""
-    if not 0 <= collar < np.inf:
-        raise UserError(f"the collar is a number of seconds from 0 up, not {collar}.")
-    return {
-        recording: compare(
-            reference.get(recording, []),
-            hypothesis.get(recording, []),
-            None if regions is None else regions[recording],
-            collar,
-            skip_overlap,
-        )
-        for recording in _scored_recordings(reference, hypothesis, regions)
-    }
+    if not 0 <= collar <= MAX_SECONDS:
+        raise UserError(f"the collar is a number of seconds from 0 to {MAX_SECONDS:,}, not {collar}.")
+    comparisons = {}
+    for recording in _scored_recordings(reference, hypothesis, regions):
+        true, found = reference.get(recording, []), hypothesis.get(recording, [])
+        _check_size(true, f"the reference of '{recording}'")
+        _check_size(found, f"the hypothesis of '{recording}'")
+        own_regions = None if regions is None else regions[recording]
+        comparisons[recording] = compare(true, found, own_regions, collar, skip_overlap, (marks or {}).get(recording))
+    return comparisons
 
 
 def total_errors(comparisons: Iterable[Comparison]) -> Errors:

@@ -1,11 +1,11 @@
 """RTTM files of speaker turns, and UEM files of the regions to score. Channels are ignored on reading."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pyspk.diarization.turns import Turn
+from pyspk.diarization.marks import Marks
+from pyspk.diarization.turns import Turn, parse_seconds
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_lines
 from pyspk.util.text import numbered_lines
@@ -14,10 +14,8 @@ Turns = Mapping[str, Sequence[Turn]]
 Regions = Mapping[str, Sequence[tuple[float, float]]]
 
 _RTTM_LINE = "SPEAKER recording channel onset duration <NA> <NA> speaker <NA> <NA>"
-_OTHER_RTTM_TYPES = {
-    *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
-    *("FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
-}
+_TYPES_WITHIN_EXTENT = {"SEGMENT", "LEXEME", "NON-LEX", "FILLER", "EDIT", "IP", "SU", "CB", "A/P"}
+_OTHER_RTTM_TYPES = {*_TYPES_WITHIN_EXTENT, "SPKR-INFO", "NOSCORE", "NO_RT_METADATA", "NON-SPEECH"}
 
 
 def _rows(path: Path, suffix: str) -> Iterator[tuple[str, list[str]]]:
@@ -29,16 +27,6 @@ def _rows(path: Path, suffix: str) -> Iterator[tuple[str, list[str]]]:
         for number, line in numbered_lines(file):
             if not line.startswith((";", "#")):
                 yield f"{file}:{number}", line.split()
-
-
-def _seconds(text: str, place: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise UserError(f"{place}: '{text}' is not a time. Times are seconds from 0 up, with a decimal point.")
-    return seconds
 
 
 def _is_confidence(text: str) -> bool:
@@ -58,9 +46,28 @@ def read_rttm(path: Path) -> dict[str, list[Turn]]:
                 f"{place}: expected '{_RTTM_LINE}', found '{' '.join(fields)[:100]}'. "
                 "Columns are separated by spaces or tabs, and names hold neither."
             )
-        onset, duration = _seconds(fields[3], place), _seconds(fields[4], place)
+        onset, duration = parse_seconds(fields[3], place), parse_seconds(fields[4], place)
         turns[fields[1]].append(Turn(onset, onset + duration, fields[7]))
     return {recording: sorted(own) for recording, own in turns.items()}
+
+
+def read_marks(path: Path) -> dict[str, Marks]:
+    """By recording, from the lines of a reference that are not turns."""
+    marks: dict[str, Marks] = defaultdict(Marks)
+    for place, (kind, *fields) in _rows(path, ".rttm"):
+        if (kind := kind.upper()) != "NOSCORE" and kind not in _TYPES_WITHIN_EXTENT:
+            continue
+        if len(fields) < 4:
+            raise UserError(f"{place}: expected '{kind} recording channel onset duration', and more columns.")
+        own = marks[fields[0]]
+        onset = parse_seconds(fields[2].rstrip("*"), place)  # A star marks a time that was estimated.
+        duration = 0 if fields[3].upper() == "<NA>" else parse_seconds(fields[3].rstrip("*"), place)
+        spans = {"NOSCORE": own.no_score, "NON-LEX": own.non_lexical, "LEXEME": own.words}.get(kind)
+        if spans is not None and duration:
+            spans.append((onset, onset + duration))
+        if kind in _TYPES_WITHIN_EXTENT:
+            own.annotated.append((onset, onset + duration))
+    return dict(marks)
 
 
 def read_uem(path: Path) -> dict[str, list[tuple[float, float]]]:
@@ -69,7 +76,7 @@ def read_uem(path: Path) -> dict[str, list[tuple[float, float]]]:
     for place, fields in _rows(path, ".uem"):
         if len(fields) != 4:
             raise UserError(f"{place}: expected 'recording channel start end', found '{' '.join(fields)[:100]}'.")
-        start, end = _seconds(fields[2], place), _seconds(fields[3], place)
+        start, end = parse_seconds(fields[2], place), parse_seconds(fields[3], place)
         if end < start:
             raise UserError(f"{place}: the region ends before it starts. A UEM line has an end, not a duration.")
         regions[fields[0]].append((start, end))

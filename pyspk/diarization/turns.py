@@ -1,5 +1,6 @@
 """Speaker turns, and how labelled windows become them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
 
 # Times closer than this are one moment. Sums of decimal fractions are seldom exact.
 TIME_PRECISION = 1e-6
+MAX_SECONDS = 10_000_000
 # A speaker's pause up to this long is part of their turn.
 MAX_PAUSE_SECONDS = 1.5
 # The speech detector cuts off the soft beginnings and ends of words.
@@ -22,6 +25,19 @@ class Turn(NamedTuple):
     start: float
     end: float
     speaker: str
+
+
+def parse_seconds(text: str | float, place: str) -> float:
+    """`place` says where the time stands, for the message."""
+    try:
+        seconds = float(text)
+    except (ValueError, TypeError, OverflowError):
+        seconds = math.nan
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise UserError(
+            f"{place}: '{text!s:.40}' is not a time. Times are seconds from 0 to {MAX_SECONDS:,}, with a decimal point."
+        )
+    return seconds
 
 
 def join_spans(spans: Iterable[Sequence[float]], max_gap: float = 0.0) -> Array:

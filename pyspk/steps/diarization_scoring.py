@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyspk.diarization.der import Comparison, compare_recordings
-from pyspk.diarization.rttm import read_rttm, read_uem
+from pyspk.diarization.rttm import read_marks, read_rttm, read_uem
 from pyspk.jobs.outputs import writing_file
 
 
@@ -25,7 +25,8 @@ def score_rttm(
     """By recording. `timeline` is where the page goes."""
     true_turns, found_turns = read_rttm(reference), read_rttm(hypothesis)
     regions = read_uem(options.uem) if options.uem else None
-    comparisons = compare_recordings(true_turns, found_turns, regions, options.collar, options.skip_overlap)
+    marks = read_marks(reference)
+    comparisons = compare_recordings(true_turns, found_turns, regions, options.collar, options.skip_overlap, marks)
     if timeline:
         from pyspk.report.timeline import write_timeline
 
