@@ -14,8 +14,9 @@ from pyspk.data.entries import data_digest
 from pyspk.data.skipped import Skipped
 from pyspk.data.tools import balanced_parts
 from pyspk.data.utterances import by_recording
+from pyspk.jobs.keeping import record_folder
 from pyspk.jobs.launchers import JobLogs, JobOptions, run_locally, run_with_launcher
-from pyspk.jobs.outputs import RECORD_FOLDER, Outputs
+from pyspk.jobs.outputs import Outputs
 from pyspk.jobs.ranks import JOB_VARIABLE, rank_and_size
 from pyspk.jobs.records import Step
 from pyspk.kaldi.specifiers import WriteSpecifier
@@ -127,12 +128,18 @@ class Jobs:
             )
 
     def run(self, is_finished: Callable[[], bool] = bool) -> None:
-        """Do the unfinished jobs. `is_finished` says that another rank has already merged and removed their files."""
+        """Do the unfinished jobs. `is_finished` says that another rank has already merged their files."""
         needs_processes = len(self._shares) > 1 or self._options.launcher_words()
         if self._ranks > 1 or not needs_processes:
             self._run_here(is_finished)
         elif numbers := [number for number in self._numbers if not self._step(number).is_done()]:
             self._run_elsewhere(numbers)
+
+    def run_and_merge(self, step: Step, merge: Callable[[Path], None]) -> None:
+        """For jobs in `step.private("jobs")`, whose files go once `merge` has made the step's outputs from them."""
+        with step.using_jobs_folder():
+            self.run(is_finished=step.is_done)
+            step.run(merge)
 
     def files(self, suffix: str) -> list[Path]:
         """One for each job, in the order of their shares."""
@@ -157,6 +164,6 @@ class Jobs:
     def remove_earlier_batches(self) -> None:
         """Delete what other settings or data left for the same owner."""
         folder = self._batch.parent
-        for lock in (folder / RECORD_FOLDER).glob(f"{glob.escape(self._family)}*.lock"):
+        for lock in record_folder(folder).glob(f"{glob.escape(self._family)}*.lock"):
             if not lock.name.startswith(f"{self._batch.name}."):
                 Outputs(folder, lock.stem).remove()

@@ -7,27 +7,28 @@ aside. The new files are complete before the old ones go.
 import filecmp
 import logging
 import os
+import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pyspk.jobs import keeping
+from pyspk.jobs.keeping import RECORD_FOLDER as RECORD_FOLDER
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import (
     check_format_version,
     content_digest,
+    copy_permissions,
     locked,
-    move_aside,
     read_json,
     remove,
-    unused_name,
     write_json,
 )
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 2
-RECORD_FOLDER = ".pyspk"
+FORMAT_VERSION = 3
 ENROLMENTS_FILE = "enrolments.json"
 # Larger files count as changed once their modification time is another.
 _MAX_HASHED_BYTES = 1 << 26
@@ -77,6 +78,22 @@ def _is_unchanged(path: Path, state: FileState | None) -> bool:
     return status.st_mtime_ns == state["modified"] or content_digest(path) == state["content"]
 
 
+def _read_record(path: Path) -> Record:
+    if not path.is_file():
+        return {"files": {}}
+    record = read_json(path)
+    check_format_version(path, record.get("format_version"), FORMAT_VERSION)
+    # A directory may come from someone else, so its record has no say outside it.
+    if any(Path(name).is_absolute() or ".." in Path(name).parts for name in record["files"]):
+        raise UserError(f"{path} names files outside {path.parent.parent}. Remove it.")
+    return record
+
+
+def _is_old_file_record(record: Record, name: str) -> bool:
+    """Up to format 2, a single file's record had the file's own name, which might be that of a step."""
+    return list(record["files"]) == [name] and record["format_version"] <= 2
+
+
 @dataclass
 class Outputs:
     """The files that the command `name` writes in `directory`. `directory/.pyspk/NAME.json` lists them.
@@ -85,6 +102,7 @@ class Outputs:
     outdates: names of files that must not stay beside the new ones, whoever wrote them.
     keep_earlier: move the command's own earlier files aside too, because they cannot be made again.
     aside: where such files go: "inside" to `old-N`, "beside" to `DIRECTORY.old-N`, or to Kaldi's `.backup`.
+    ends_run: these are a run's results. They are kept under the same N as the models that were replaced since.
     """
 
     directory: Path
@@ -93,21 +111,15 @@ class Outputs:
     outdates: Collection[str] = ()
     keep_earlier: bool = False
     aside: Literal["inside", "beside", "backup"] = "inside"
+    ends_run: bool = False
 
     def private(self, suffix: str) -> Path:
         """A place for the command's own bookkeeping."""
-        return self.directory / RECORD_FOLDER / f"{self.name}.{suffix}"
+        return keeping.record_folder(self.directory) / f"{self.name}.{suffix}"
 
     def record(self) -> Record:
-        path = self.private("json")
-        if not path.is_file():
-            return {"files": {}}
-        record = read_json(path)
-        check_format_version(path, record.get("format_version"), FORMAT_VERSION)
-        # A directory may come from someone else, so its record has no say outside it.
-        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in record["files"]):
-            raise UserError(f"{path} names files outside {self.directory}. Remove it.")
-        return record
+        record = _read_record(self.private("json"))
+        return {"files": {}} if _is_old_file_record(record, self.name) else record
 
     def own_files(self) -> set[str]:
         """The files that the command wrote here and that are still as it left them."""
@@ -145,6 +157,9 @@ class Outputs:
             yield folder
             files = {str(path.relative_to(folder)): _state(path) for path in folder.rglob("*") if path.is_file()}
             check_outputs((self.directory / name for name in files), self.reads)
+            for name in files:
+                if (self.directory / name).is_file():
+                    copy_permissions(self.directory / name, folder / name)
             write_json(self.private("next"), {"format_version": FORMAT_VERSION, **notes, "files": files})
         except BaseException:
             remove(folder)
@@ -153,7 +168,7 @@ class Outputs:
 
     def _swap(self) -> None:
         """All old files go before a new one comes, so the two never mix. After a crash it can be run again."""
-        folder, new_files = self.private("new"), read_json(self.private("next"))["files"]
+        folder, new_files = self.private("new"), _read_record(self.private("next"))["files"]
         waiting = [name for name in new_files if (folder / name).exists()]
         obsolete = {*self.record()["files"], *self.outdates} - new_files.keys()
         inputs = {_inode(path) for path in self.reads} - {None}
@@ -163,6 +178,8 @@ class Outputs:
             if not (self.directory / name).exists():
                 (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).replace(self.directory / name)
+        if self.ends_run:
+            keeping.start_next_run(self.directory)
         self.private("next").replace(self.private("json"))
         remove(folder)
 
@@ -173,10 +190,13 @@ class Outputs:
         if not differing:
             return
         disposable = set() if self.keep_earlier else self.own_files()
-        kept = [name for name in (present if self.keep_earlier else differing) if name not in disposable]
+        kept = set(present if self.keep_earlier else differing) - disposable
+        # A script file that is kept needs its archives, or it would read the new ones.
+        archives = keeping.archives_named(self.directory, kept)
+        kept |= {name for name in differing if self.directory.resolve() / name in archives}
         if kept:
-            self._move_aside(kept)
-        for name in disposable.intersection(differing):
+            self._move_aside(sorted(kept))
+        for name in set(differing) - kept:
             self._delete(name)
 
     def _has_new_content(self, name: str) -> bool:
@@ -186,21 +206,29 @@ class Outputs:
         return new.stat().st_size <= _MAX_HASHED_BYTES and filecmp.cmp(old, new, shallow=False)
 
     def _folder_aside(self, names: list[str]) -> Path:
+        def has_room(folder: Path) -> bool:
+            return not folder.is_file() and not any(os.path.lexists(folder / name) for name in names)
+
+        if self.ends_run:  # Its old-N may already hold another file of the same run.
+            return next(filter(has_room, keeping.kept_names(self.directory / "old")))
         if self.aside == "inside":
-            return unused_name(self.directory / "old")
+            return keeping.unused_name(self.directory / "old")
         if self.aside == "beside":
-            return unused_name(Path(f"{self.directory.resolve()}.old"))
-        backup = self.directory / ".backup"
-        if any(os.path.lexists(backup / name) for name in names):
-            move_aside(backup)
+            beside = keeping.unused_name(Path(f"{self.directory.resolve()}.old"))
+            beside.mkdir()
+            copy_permissions(self.directory, beside)
+            return beside
+        if not has_room(backup := self.directory / ".backup"):
+            keeping.move_aside(backup)
         return backup
 
     def _move_aside(self, names: list[str]) -> None:
         aside = self._folder_aside(names)
+        keeping.redirect_scripts(self.directory, names, aside)
         for name in names:
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (self.directory / name).rename(aside / name)
-        log.info("Moved the earlier %s to %s", first_few(sorted(names)), aside)
+        log.info("Moved the earlier %s to %s", first_few(names), aside)
 
     def _delete(self, name: str) -> None:
         (self.directory / name).unlink()
@@ -209,10 +237,37 @@ class Outputs:
                 (self.directory / parent).rmdir()
 
 
+class _SingleFile(Outputs):
+    """A file that the user names. Its record is apart from those of steps, whose names it may share."""
+
+    def private(self, suffix: str) -> Path:
+        return keeping.record_folder(self.directory) / "files" / f"{self.name}.{suffix}"
+
+    def record(self) -> Record:
+        if self.private("json").is_file():
+            return _read_record(self.private("json"))
+        record = _read_record(Outputs(self.directory, self.name).private("json"))
+        return record if _is_old_file_record(record, self.name) else {"files": {}}
+
+
+def _is_stream(path: Path) -> bool:
+    is_open_file = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+    return is_open_file or str(path) == "-" or (path.exists() and not path.is_file())
+
+
 def check_output_file(path: Path, reads: Collection[Path] = ()) -> None:
+    """Refuse, before the work, what `writing_file` could not write after it."""
     check_outputs([path], reads)
     if path.is_dir():
         raise UserError(f"{path} is a directory, but this output is a file. Choose another name.")
+    if _is_stream(path):
+        return
+    directory = next(parent for parent in path.absolute().parents if parent.exists())
+    if not keeping.is_writable(directory):
+        raise UserError(f"you may not write in {directory}. Choose another output.")
+    is_sticky = directory.stat().st_mode & stat.S_ISVTX
+    if is_sticky and path.exists() and os.geteuid() not in (0, path.lstat().st_uid, directory.stat().st_uid):
+        raise UserError(f"{path} belongs to another user. Choose another name.")
 
 
 @contextmanager
@@ -220,9 +275,8 @@ def writing_file(path: Path, reads: Collection[Path] = ()) -> Iterator[Path]:
     """Yield where to write the single output `path`. Devices and pipes are written to directly, and `-` is stdout."""
     path = Path("/dev/stdout") if str(path) == "-" else path
     check_output_file(path, reads)
-    is_open_file = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
-    if is_open_file or (path.exists() and not path.is_file()):
+    if _is_stream(path):
         yield path
     else:
-        with Outputs(path.parent, path.name, reads).writing() as folder:
+        with _SingleFile(path.parent, path.name, reads).writing() as folder:
             yield folder / path.name

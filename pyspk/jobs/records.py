@@ -1,14 +1,17 @@
 """Step records: a step notes what it made its outputs from, and skips itself while that holds."""
 
+import fcntl
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pyspk.jobs.outputs import Outputs
-from pyspk.util.files import digest, write_json
+from pyspk.util.errors import UserError
+from pyspk.util.files import digest, locked, remove, write_json
 
 log = logging.getLogger(__name__)
 FORCE_VARIABLE = "PYSPK_FORCE"
@@ -17,6 +20,14 @@ FORCE_VARIABLE = "PYSPK_FORCE"
 def forcing_run() -> str | None:
     """Names the run that wants its steps redone. A step is redone once for each name, so that run can resume too."""
     return os.environ.get(FORCE_VARIABLE) or None
+
+
+def _is_only_holder(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 @dataclass
@@ -69,6 +80,28 @@ class Step(Outputs):
     def forget(self) -> None:
         """Make the step due. Its files stay its own."""
         write_json(self.private("json"), {key: value for key, value in self.record().items() if key != "inputs"})
+
+    @contextmanager
+    def using_jobs_folder(self) -> Iterator[None]:
+        """Processes with the same inputs share `private("jobs")`, and the last removes it. Others are refused."""
+        inputs = digest(self._digests())
+        self.private("users").parent.mkdir(parents=True, exist_ok=True)
+        with self.private("users").open("a+") as users:
+            with locked(self.private("lock")):
+                if _is_only_holder(users):
+                    users.truncate(0)
+                    print(inputs, file=users, flush=True)
+                elif os.pread(users.fileno(), len(inputs), 0).decode() != inputs:
+                    raise UserError(
+                        f"another command, with other data or settings, is writing to {self.directory}. "
+                        "Give each its own output directory."
+                    )
+                fcntl.flock(users, fcntl.LOCK_SH)
+            yield
+            with locked(self.private("lock")):
+                if _is_only_holder(users):
+                    remove(self.private("jobs"))
+                fcntl.flock(users, fcntl.LOCK_UN)
 
     def run(self, write: Callable[[Path], Any]) -> bool:
         """Have `write` fill an empty folder with the outputs. False if another process has just done that."""

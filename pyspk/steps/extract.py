@@ -24,15 +24,16 @@ from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_directory, check_outputs
 from pyspk.jobs.ranks import rank_and_size, restart_under_torchrun
 from pyspk.jobs.records import Step
-from pyspk.kaldi.tables import ark_and_scp, files_written, open_table, read_array, write_arrays
+from pyspk.kaldi.tables import ark_and_scp, files_read, files_written, open_table, read_array, write_arrays
 from pyspk.kaldi.text_tables import Table, write_table
 from pyspk.model.card import CARD_FILE, ModelCard, layer_identity, model_files, model_identity
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import read_json, remove, write_json
+from pyspk.util.files import digest, read_json, write_json
 
 log = logging.getLogger(__name__)
 NOTE_FILE = "extraction.json"
+MAX_CROPS = 1000
 _TABLES = ("xvector.ark", "xvector.scp", "spk_xvector.ark", "spk_xvector.scp", "num_utts.ark", "xvector.npz")
 
 
@@ -50,6 +51,12 @@ class ExtractOptions:
     npz: bool = False
     device: str = "auto"
     precision: str = "fp32"
+
+    def __post_init__(self) -> None:
+        if self.keep_crops and not self.crops:
+            raise UserError("--keep-crops needs --crops N.")
+        if (self.crops or 0) > MAX_CROPS:
+            raise UserError(f"--crops {self.crops} is over the limit of {MAX_CROPS:,} crops an utterance.")
 
     def frontend(self, own: Frontend) -> Frontend:
         return dataclasses.replace(
@@ -100,8 +107,6 @@ def _imported_if_kaldis(model: Path, folder: Path) -> Path:
 
 
 def _source(model: Path, data: DataDir, options: ExtractOptions) -> DataDir:
-    if options.keep_crops and not options.crops:
-        raise UserError("--keep-crops needs --crops N.")
     card = ModelCard.read(model)
     if options.chunk_size is not None and options.chunk_size < card.min_chunk:
         raise UserError(f"--chunk-size must be at least {card.min_chunk}, the fewest frames that this model takes.")
@@ -134,7 +139,7 @@ def extract(
     check_outputs([target], [data.path])
     check_directory(target)
     step = Step(target, "extract", outdates=_TABLES)
-    model = _imported_if_kaldis(model, step.private("model"))
+    model = _imported_if_kaldis(model, step.private(f"model-{digest(model.resolve())}"))
     data, card = _source(model, data, options), ModelCard.read(model)
     parameters = {"model": str(model.absolute()), "options": dataclasses.asdict(options)}
     parameters |= {"identity": model_identity(model), "chunks": f"{card.min_chunk} to {card.max_chunk}"}
@@ -158,9 +163,7 @@ def extract(
         write_json(folder / NOTE_FILE, {"model": layer_identity(model, options.layer)})
         log.info("Wrote %d embeddings to %s", len(entries), target / "xvector.scp")
 
-    jobs.run(is_finished=step.is_done)
-    if step.run(merge):
-        remove(step.private("jobs"))
+    jobs.run_and_merge(step, merge)
 
 
 def extract_to_table(model: Path, data: DataDir, wspecifier: str, options: ExtractOptions, gpus: int = 1) -> None:
@@ -178,6 +181,9 @@ def extract_to_table(model: Path, data: DataDir, wspecifier: str, options: Extra
 
 def check_same_model(model: Path, embeddings: Path) -> None:
     """Refuse embeddings that pyspk is known to have extracted with another model."""
-    note = embeddings.parent / NOTE_FILE
-    if embeddings.name in _TABLES and note.is_file() and read_json(note)["model"] != layer_identity(model):
-        raise UserError(f"{embeddings} was extracted with another model or layer than {model}'s. Extract it again.")
+    # A script file in a directory that was renamed still names the archive at the old path.
+    for file in sorted(files_read(f"scp:{embeddings}")) if embeddings.suffix == ".scp" else [embeddings]:
+        note = file.parent / NOTE_FILE
+        if file.name in _TABLES and note.is_file() and read_json(note)["model"] != layer_identity(model):
+            source = embeddings if file.parent.samefile(embeddings.parent) else f"{file}, which {embeddings} names,"
+            raise UserError(f"{source} was extracted with another model or layer than {model}'s. Extract it again.")

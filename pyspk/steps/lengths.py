@@ -36,8 +36,6 @@ def add_lengths(
         check_programs(source, Path())
     outputs = Outputs(data.path, table, aside="backup")
     jobs = Jobs(lengths_task, {}, source, outputs.private("jobs") / table, data.path, options)
-    jobs.run()
-    jobs.report_skipped(data.path / "log" / f"{table}.skipped")
 
     def converted(length: str) -> object:
         if wants_frames == has_frames:
@@ -47,5 +45,7 @@ def add_lengths(
         return round(int(length) * frame_shift, 7)
 
     with outputs.writing() as folder:
+        jobs.run()
+        jobs.report_skipped(data.path / "log" / f"{table}.skipped")
         write_table(folder / table, {key: converted(length) for key, length in jobs.merged_table(".len").items()})
-    remove(outputs.private("jobs"))
+        remove(outputs.private("jobs"))

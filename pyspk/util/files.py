@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -38,6 +38,13 @@ def _own_descriptor(path: Path) -> int | None:
     return None
 
 
+def copy_permissions(earlier: Path, replacement: Path) -> None:
+    """What replaces a file or directory has its mode and group, so that no more people can read it."""
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have no modes.
+        shutil.copymode(earlier, replacement)
+        shutil.chown(replacement, group=earlier.stat().st_gid)
+
+
 @contextmanager
 def open_replacement(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that gets the name `path` only if the block succeeds. Devices and pipes are written to directly."""
@@ -54,6 +61,7 @@ def open_replacement(path: Path) -> Iterator[IO[bytes]]:
         temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
         try:
             with temporary.open("wb") as file:
+                copy_permissions(path, temporary)
                 yield file
             temporary.replace(path)
         finally:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pyspk.cli.main import run
+from pyspk.steps import extract
 from tests.helpers import ROOT, data_dir, speech_like, table, visible_files, wav, write
 
 PYSPK = [sys.executable, "-m", "pyspk"]
@@ -17,6 +19,11 @@ PYSPK = [sys.executable, "-m", "pyspk"]
 def data():
     files = {key: wav(f"{key}.wav", speech_like(seed=n)) for n, key in enumerate(("a-1", "b-1"))}
     return data_dir("d", wav_scp=files, utt2spk="a-1 a\nb-1 b\n")
+
+
+@pytest.fixture
+def small_model():
+    return shutil.copytree(ROOT / "tests/formats/v1/model", "small-model")
 
 
 @pytest.fixture
@@ -128,3 +135,28 @@ def test_the_recipes_features_leave_those_made_by_hand(cli, data):
     for kind in ("mfcc", "fbank"):
         cli("make-features", "--nj", 1, "--set", f"features={{kind: {kind}, conf: {kind}.conf}}", data, "mfcc")
     assert table("mine/d/feats.scp")["a-1"].shape[1] == 30 and table("d/feats.scp")["a-1"].shape[1] == 64
+
+
+def test_a_second_extraction_into_a_folder_in_use_is_refused(cli, small_model, data, monkeypatch):
+    statuses, embed = [], extract._embeddings
+
+    def embed_while_another_starts(*arguments):
+        monkeypatch.setattr(extract, "_embeddings", embed)
+        statuses.append(run(["extract", "--no-vad", str(small_model), "d", "out"]))
+        return embed(*arguments)
+
+    monkeypatch.setattr(extract, "_embeddings", embed_while_another_starts)
+    cli("extract", small_model, data, "out")
+    assert statuses == [1] and "is writing to out" in cli.log and list(table("out/xvector.scp")) == ["a-1", "b-1"]
+
+
+def test_a_renamed_directory_is_not_scored_with_newer_embeddings(cli, small_model, data):
+    cli("extract", small_model, data, "x")
+    Path("x").rename("baseline")
+    cli("extract", "--layer", -1, small_model, data, "x")
+    kept = ["baseline/xvector.scp"] * 2
+    cli.refuses("score", "--model", small_model, write("trials", "a-1 b-1\n"), *kept, "-", saying="x/xvector.ark")
+
+
+def test_too_many_crops_are_refused(cli, small_model, data):
+    cli.refuses("extract", "--crops", 100_000_000, small_model, data, "out", saying="limit of 1,000")
