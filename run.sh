@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034
 set -euo pipefail
 # shellcheck source=path.sh
-. "$(dirname -- "$0")/path.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/path.sh"
 # shellcheck source=cmd.sh
 . "$PYSPK_ROOT/cmd.sh"
 
@@ -26,6 +26,8 @@ init=                  # SOURCE: adapt this model: a directory, or anything that
 nj=                    # N: parallel jobs; by default the cores, up to 8, for features, and one for extraction
 cmd=$train_cmd         # LAUNCHER: for those jobs, such as 'queue.pl --mem 4G'; by default that of cmd.sh
 ngpu=                  # N: train and extract on this many GPUs
+# A recipe under egs/ defines corpus_options and prepare_corpus, and then sources this file.
+if declare -F corpus_options >/dev/null; then corpus_options; fi
 # shellcheck source=utils/parse_options.sh
 . "$PYSPK_ROOT/utils/parse_options.sh"
 
@@ -43,7 +45,9 @@ jobs=(${nj:+--nj "$nj"} --cmd "$cmd")
 gpus=(${ngpu:+--ngpu "$ngpu"})
 
 if begin 0 "check the data, set validation speakers aside, and make trials"; then
-  if [ -z "$train_data" ]; then
+  if declare -F prepare_corpus >/dev/null; then
+    prepare_corpus
+  elif [ -z "$train_data" ]; then
     "$local/make_demo.sh" "$exp/demo"
     train_data=$exp/demo/train
     test_data=("$exp/demo/test")

@@ -9,7 +9,7 @@ parse_options_refuse() {
 }
 
 parse_options_explain() {
-  "$(dirname -- "${BASH_SOURCE[0]}")/pyspk" script-help "$@" -- "$0"
+  "$(dirname -- "${BASH_SOURCE[0]}")/pyspk" script-help "$@" -- "${option_scripts[@]}"
   exit
 }
 
@@ -31,6 +31,8 @@ parse_options_set() {
   given_options+=("$1=$2")
 }
 
+# The script that sourced this file, and any that sourced that one.
+option_scripts=("${BASH_SOURCE[@]:1}")
 given_options=()
 while [[ ${1:-} == --* || ${1:-} == -h ]]; do
   parsed_flag=${1%%=*}

@@ -10,6 +10,13 @@
 # It also defines `begin`, for the stages.
 # shellcheck disable=SC2034,SC2154
 
+option_names() {
+  local script
+  for script in "${option_scripts[@]}"; do
+    sed -nE '/^[^#]*parse_options\.sh|^prepare_corpus/q; s/^ *([a-z][a-z0-9_]*)=.*/\1/p' -- "$script"
+  done
+}
+
 remember_options() {
   local exp_dir=$1 name words=() arguments=() answer=() lock
   if [ "${#unparsed_arguments[@]}" -gt 0 ]; then
@@ -20,12 +27,12 @@ remember_options() {
     local -n option=$name
     words=("${option[@]}")
     arguments+=("${words[@]/#/--value=$name=}")
-  done < <(sed -n '/^[^#]*parse_options\.sh/q; s/^ *\([a-z][a-z0-9_]*\)=.*/\1/p' "$0")
+  done < <(option_names | sort -u)
 
   mkdir -p -- "$exp_dir"
   exec {lock}>>"$exp_dir/.lock"
   mapfile -d '' answer < <(pyspk remember-options --lock-descriptor "$lock" "${arguments[@]}" \
-    "${given_options[@]/#/--given=}" -- "$0" "$exp_dir")
+    "${given_options[@]/#/--given=}" -- "${option_scripts[@]}" "$exp_dir")
   [ "${#answer[@]}" -gt 0 ] || exit 1
 
   # The answer has each variable's name, its number of values, and those values.

@@ -38,31 +38,31 @@ def results(work: Path) -> None:
 
 @group.command("script-help", hidden=True)
 @click.option("--unknown", help="Refuse this option instead.")
-@click.argument("script", type=FILE)
-def script_help(unknown: str | None, script: Path) -> None:
-    """For parse_options.sh: list the options of SCRIPT."""
+@click.argument("scripts", type=FILE, nargs=-1, required=True)
+def script_help(unknown: str | None, scripts: tuple[Path, ...]) -> None:
+    """For parse_options.sh: list the options of SCRIPTS."""
     from pyspk.recipe.script import help_text, read_options
 
     if unknown:
-        flags = [option.flag for option in read_options(script).values()]
+        flags = [option.flag for option in read_options(scripts).values()]
         raise UserError(f"unknown option '{unknown}'. {nearest(unknown, flags)}")
-    click.echo(help_text(script))
+    click.echo(help_text(scripts))
 
 
 @group.command("remember-options", hidden=True)
 @click.option("--lock-descriptor", type=int, required=True)
 @click.option("--value", "current", multiple=True, metavar="NAME=VALUE")
 @click.option("--given", multiple=True, metavar="NAME=VALUE")
-@click.argument("script", type=FILE)
+@click.argument("scripts", type=FILE, nargs=-1, required=True)
 @click.argument("exp", type=PATH)
 def remember_options(
-    lock_descriptor: int, current: tuple[str, ...], given: tuple[str, ...], script: Path, exp: Path
+    lock_descriptor: int, current: tuple[str, ...], given: tuple[str, ...], scripts: tuple[Path, ...], exp: Path
 ) -> None:
     """For remember_options.sh: print each variable's name, count of values, and values, each ended by a NUL."""
     from pyspk.recipe.starting import lock_work_directory, start_run
 
     lock_work_directory(lock_descriptor, exp)
-    for name, values in start_run(script, exp, current, given).items():
+    for name, values in start_run(scripts, exp, current, given).items():
         for word in (name, str(len(values)), *values):
             sys.stdout.buffer.write(os.fsencode(word) + b"\0")
 

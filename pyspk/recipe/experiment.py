@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pyspk.recipe.script import ScriptOption
+from pyspk.recipe.script import EMPTY_DEFAULTS, ScriptOption
 from pyspk.util.files import check_format_version, read_json, write_json
 
 FORMAT_VERSION = 2
@@ -62,7 +62,8 @@ class Experiment:
         """A script's default beats what is remembered only if it is new: the user has edited it, or copied it."""
         if not self.script:
             return option.name not in self.values
-        if option.default == self.defaults.get(option.name):
+        earlier = self.defaults.get(option.name)
+        if option.default == earlier or (earlier in EMPTY_DEFAULTS and not option.has_default):
             return False
         return script == self.script or option.has_default
 

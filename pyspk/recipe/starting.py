@@ -182,12 +182,12 @@ def _read_experiment(exp: Path) -> Experiment:
     return dataclasses.replace(experiment, values=values, overrides=[])
 
 
-def start_run(script: Path, exp: Path, current: Sequence[str], given_words: Sequence[str]) -> Values:
+def start_run(scripts: Sequence[Path], exp: Path, current: Sequence[str], given_words: Sequence[str]) -> Values:
     """Check the options, and only then remember them. Returns the shell variables that the script is to set.
 
     `current` has each option's NAME=VALUE in the script, after parsing. `given_words` are those of the command line.
     """
-    options = read_options(script)
+    options = read_options(scripts)
     values, given = _by_name(current, options), _by_name(given_words, options)
     _check_numbers(values)
     JobOptions(launcher=" ".join(values.get("cmd", []))).launcher_words()
@@ -199,7 +199,7 @@ def start_run(script: Path, exp: Path, current: Sequence[str], given_words: Sequ
     is_new = not (exp / EXPERIMENT_FILE).is_file()
     earlier = Experiment() if is_new else _read_experiment(exp)
     overrides = [parse_override(assignment) for assignment in given.get("set", [])]
-    experiment = earlier.continued(str(script.resolve()), options, defaults, given, overrides)
+    experiment = earlier.continued(str(scripts[-1].resolve()), options, defaults, given, overrides)
     experiment = _with_data(experiment, given, exp.resolve().parent)
     _check_inputs(experiment, given, options, exp)
     log.info("%s the experiment in %s", "Starting" if is_new else "Continuing", exp)

@@ -13,9 +13,12 @@ from tests.helpers import ROOT, TINY, run_script, write
 
 def options_only(script="run.sh", edit=lambda text: text, name="options.sh"):
     """A copy of a recipe that prints some of its variables instead of running its stages."""
-    text = (ROOT / script).read_text().partition("\nsteps=")[0]
-    text = text.replace('$(dirname -- "$0")', str((ROOT / script).parent))
+    text = (ROOT / "run.sh").read_text().partition("\nsteps=")[0]
+    text = text.replace('$(dirname -- "${BASH_SOURCE[0]}")', str(ROOT))
     write(name, edit(text) + '\necho "train=$train_data test=${test_data[*]} trials=${trials[*]} ngpu=$ngpu."\n')
+    if script != "run.sh":
+        text = (ROOT / script).read_text().replace("$HERE/../../run.sh", f"./{name}")
+        write(name := "corpus.sh", text.replace('$(dirname -- "$0")', str((ROOT / script).parent)))
     Path(name).chmod(0o755)
     return lambda *arguments, **more: run_script(name, "--work-dir", ".", *arguments, root=Path.cwd(), **more)
 
@@ -51,6 +54,12 @@ def test_a_command_refuses_an_option_given_twice(cli):
 def test_help_lists_every_option():
     shown = run_script("run.sh", "--help")
     assert all(f"  --{name} " in shown for name in ("stage", "force", "set", "train-data", "egs-dir", "ngpu"))
+
+
+def test_a_corpus_recipe_has_its_own_options_and_those_of_the_main_recipe():
+    shown = run_script("egs/librispeech/run.sh", "--help")
+    assert all(shown.count(f"  --{name} ") == 1 for name in ("corpus", "config", "stage", "ngpu"))
+    assert "960 hours" in shown and "beside this script" in shown and "--download" not in shown
 
 
 def test_a_second_run_is_refused():
