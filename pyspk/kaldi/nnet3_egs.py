@@ -1,12 +1,13 @@
 """Binary nnet3 examples with one input chunk and one class label."""
 
 import io
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from kaldi_python_io._io_kernel import read_nnet3_egs
+from kaldi_python_io import Nnet3EgsReader
 
 from pyspk.kaldi.reader import Reader
 from pyspk.kaldi.streams import open_input
@@ -75,7 +76,10 @@ def scan_examples(path: Path) -> Iterator[ExampleHeader]:
 def decode_example(record: bytes) -> Array:
     """The chunk (frames, dim) of a record that `scan_examples` has checked."""
     try:
-        with np.errstate(all="ignore"):
-            return np.asarray(read_nnet3_egs(io.BytesIO(record))[0]["matrix"], np.float32)
+        # The reader opens archives by name and cannot seek, so the record becomes an archive in memory.
+        with os.fdopen(os.memfd_create("example"), "wb", buffering=0) as archive, np.errstate(all="ignore"):
+            archive.write(encode("key") + BINARY_MARK + record)
+            [(_, [features, _])] = Nnet3EgsReader(f"/proc/self/fd/{archive.fileno()}")
+            return np.asarray(features["matrix"], np.float32)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise UserError(f"an egs archive changed while it was being read: {error}") from None
