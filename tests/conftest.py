@@ -48,6 +48,13 @@ def libri7():
     return Path(os.environ["PYSPK_LIBRI7"]).resolve()
 
 
+@pytest.fixture(scope="session")
+def others():
+    if not (Path(os.environ.get("PYSPK_OTHERS", "")) / "learners").is_dir():
+        pytest.skip("needs speech unlike libri7: set PYSPK_OTHERS to the folder that docs/results.md describes")
+    return Path(os.environ["PYSPK_OTHERS"]).resolve()
+
+
 class Cli:
     """Calls pyspk commands in this process."""
 
