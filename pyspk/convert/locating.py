@@ -9,9 +9,9 @@ from pyspk.model.card import CARD_FILE, MODEL_FILES
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import read_json
+from pyspk.util.hub import HUB_PREFIX, download
 
 log = logging.getLogger(__name__)
-HUB_PREFIX = "hf://"
 CONFIG_FILE, HYPERPARAMS_FILE, SPEECHBRAIN_WEIGHTS = "config.yaml", "hyperparams.yaml", "embedding_model.ckpt"
 README_FILE, LICENCE_FILE = "README.md", "LICENSE"
 SUPPORTED = (
@@ -85,27 +85,8 @@ class Located:
 
 
 def _download(source: str) -> Fetched:
-    import huggingface_hub
-    from huggingface_hub import errors
-
-    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)/?(?:@(\S+))?", source.removeprefix(HUB_PREFIX))
-    if parts is None:
-        raise UserError(f"a hub model is written hf://OWNER/NAME or hf://OWNER/NAME@REVISION, not '{source}'.")
     described_by = (CONFIG_FILE, HYPERPARAMS_FILE, _TRANSFORMERS_CONFIG, README_FILE, LICENCE_FILE)
-    wanted = [*_PUBLISHED_NAMES, _CHECKPOINTS, *described_by, *MODEL_FILES]
-    try:
-        folder = Path(huggingface_hub.snapshot_download(parts[1], revision=parts[2], allow_patterns=wanted))
-    except errors.RevisionNotFoundError:
-        raise UserError(f"{source}: the hub has no such revision.") from None
-    except errors.RepositoryNotFoundError:
-        raise UserError(f"{source}: the hub has no such model. If it is private or gated, set HF_TOKEN.") from None
-    except errors.LocalEntryNotFoundError:
-        raise UserError(
-            f"{source} is not in the cache, and the hub is out of reach or HF_HUB_OFFLINE is set. "
-            "Connect, or download the model elsewhere and give its folder."
-        ) from None
-    except Exception as error:  # The hub's HTTP library has errors of its own.
-        raise UserError(f"{source}: the download failed: {' '.join(str(error).split())[:300]}") from None
+    folder = download(source, [*_PUBLISHED_NAMES, _CHECKPOINTS, *described_by, *MODEL_FILES])
     return Fetched(source, folder, revision=folder.name)
 
 

@@ -38,6 +38,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
         parts = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+))?/?(.*)", path)
+        if parts and parts[1].startswith("status/"):
+            status, _, code = parts[1].removeprefix("status/").partition("-")
+            return self.answer(int(status), **({"X_Error_Code": code} if code else {}))
         if parts is None or not (self.server.root / parts[1]).is_dir():
             return self.answer(404, X_Error_Code="RepoNotFound")
         repository, action, revision, name = parts.groups()
@@ -94,7 +97,7 @@ def test_download_revision_cache_and_offline(hub, monkeypatch):
     assert model_identity(cached) == model_identity(Path("model")) and not hub.downloads
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert resolve_model("hf://owner/model") == cached
-    with pytest.raises(UserError, match="not in the cache"):
+    with pytest.raises(UserError, match="not in the cache, and HF_HUB_OFFLINE"):
         resolve_model("hf://owner/other")
 
 
@@ -119,3 +122,20 @@ def test_refusals(hub):
         with pytest.raises(UserError, match=words):
             resolve_model(source)
     assert hub.downloads == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [("403", "forbidden"), ("403-GatedRepo", "gated"), ("404", "no such model"), ("429", "Wait"), ("502", "error 502")],
+)
+def test_an_error_of_the_hub_is_told_by_its_cause(hub, answer, words):
+    with pytest.raises(UserError, match=words) as refusal:
+        resolve_model(f"hf://status/{answer}")
+    assert "out of reach" not in str(refusal.value)
+
+
+def test_a_hub_that_is_down_is_out_of_reach(hub):
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(UserError, match="out of reach"):
+        resolve_model("hf://owner/model")
