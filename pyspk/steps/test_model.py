@@ -121,7 +121,7 @@ def test_models(
         "trials": [test_set.trials.identity(), test_set.trials_file is None],
         "data": [test_set.data.tables, vars(PartSummary.read(test_set.data.path)), list(map(vars, test_set.tables))],
     }
-    step = Step(target, "results", reads=test_set.paths, keep_earlier=True, inputs=inputs)
+    step = Step(target, "results", reads=test_set.paths, keep_earlier=True, ends_run=True, inputs=inputs)
     if not step.skips(target / RESULTS_FILE):
         step.run(lambda folder: _write_results(tested, tested[models.index(final)], test_set, options, context, folder))
 
