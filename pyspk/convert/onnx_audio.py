@@ -6,7 +6,7 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from pyspk.convert import onnx_frontend
+from pyspk.convert.onnx_frontend import energy_speech, frames_of
 from pyspk.convert.onnx_graph import TOLERANCE, Embedding, ExportError, exporting, trace
 from pyspk.convert.onnx_silero import SileroInputs, silero_speech
 from pyspk.data.audio import AudioLoader
@@ -14,11 +14,12 @@ from pyspk.data.demo import RATE, example_speech
 from pyspk.data.recording import INT16_SCALE
 from pyspk.features import silero
 from pyspk.features.frontend import WHOLE_UTTERANCE
-from pyspk.features.options import DecibelFbankOptions, SpectralOptions, VadOptions
+from pyspk.features.options import VadOptions
 from pyspk.features.silero import SileroOptions
 from pyspk.features.silero_network import packaged_file
 from pyspk.model.card import ModelCard
 from pyspk.nn.embedder import Embedder
+from pyspk.nn.frontend import frame_features, sliding_cmn
 from pyspk.nn.network import Network
 from pyspk.util.arrays import Array
 from pyspk.util.onnx_sessions import open_session
@@ -30,20 +31,16 @@ class _AudioEmbedding(nn.Module):
         self._frontend, self._options = card.frontend, card.frontend.audio_options()
         self._min_frames = max(card.min_chunk, network.context)
         self.embedding = Embedding(network, None)
-        self.features: nn.Module
-        if isinstance(self._options, SpectralOptions):
-            self.features = onnx_frontend.KaldiFeatures(self._options)
-        elif isinstance(self._options, DecibelFbankOptions):
-            self.features = onnx_frontend.DecibelFeatures(self._options)
-        else:
+        if (features := frame_features(self._options)) is None:
             raise ExportError("its kind of features is your own")
+        self.features = features
 
     def _speech(self, energy: Tensor, probabilities: Tensor) -> Tensor:
         detector, options = self._frontend.vad, self._options
         if detector is None:
             return torch.ones_like(energy, dtype=torch.bool)
         if isinstance(detector, VadOptions):
-            return onnx_frontend.energy_speech(detector, energy)
+            return energy_speech(detector, energy)
         if isinstance(detector, SileroOptions) and options.rate == silero.RATE:
             return silero_speech(detector, options.rate / options.shift_samples, probabilities, energy)
         raise ExportError("its speech detector is your own, or needs the audio resampled")
@@ -53,11 +50,12 @@ class _AudioEmbedding(nn.Module):
         if window == WHOLE_UTTERANCE:
             weights = voiced.double()[:, None]
             return features - ((features.double() * weights).sum(dim=0) / weights.sum().clamp_min(1)).float()
-        return onnx_frontend.sliding_cmn(features, window) if window else features
+        return sliding_cmn(features[None], window)[0] if window else features
 
     def forward(self, audio: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """(samples,) in ±1, and Silero's output (windows,) if the model uses it -> (size,), and the frames of speech"""
-        features, energy, count = self.features(audio * INT16_SCALE)
+        frames, count = frames_of(self._options, audio * INT16_SCALE)
+        features, energy = (batch[0] for batch in self.features(frames[None]))
         voiced = self._speech(energy, probabilities) & (count > 0)
         speech_frames = voiced.long().sum()
         # Short speech is padded by its edges. Without any, the last entry stands in for it.

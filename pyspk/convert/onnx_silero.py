@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from pyspk.convert.onnx_frontend import length_of, running_sums, windows_of
+from pyspk.convert.onnx_frontend import windows_of
 from pyspk.data.recording import INT16_SCALE
 from pyspk.features import silero
 from pyspk.features.silero import SileroOptions
+from pyspk.nn.frontend import length_of, running_sums
 
 
 def _quantile(values: Tensor, counted: Tensor, share: float) -> Tensor:

@@ -94,7 +94,7 @@ class Augmenter:
 
     def _room(self, rng: np.random.Generator) -> Array:
         if self._rooms:
-            return self._clips.whole(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
+            return self._clips.load(self._rooms[rng.integers(len(self._rooms))]) / np.float32(INT16_SCALE)
         return sounds.everyday_room(self.rate, rng, self.config.rt60)
 
     def _hiss(self, samples: int, rng: np.random.Generator) -> Array | None:

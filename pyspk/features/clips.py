@@ -11,14 +11,14 @@ from pyspk.data.audio import AudioError, AudioLoader
 from pyspk.data.recording import INT16_SCALE
 from pyspk.util.arrays import Array
 
-_LONGEST_DECODED_WHOLE_SECONDS = 10
+_LONG_CLIP_SECONDS = 10
 _KEPT_CLIPS = 64
 
 
 def _is_long_and_seekable(path: Path) -> bool:
     try:
         with soundfile.SoundFile(path) as sound:
-            return sound.subtype.startswith("PCM") and sound.frames > _LONGEST_DECODED_WHOLE_SECONDS * sound.samplerate
+            return sound.subtype.startswith("PCM") and sound.frames > _LONG_CLIP_SECONDS * sound.samplerate
     except soundfile.LibsndfileError:  # Another decoder may know it.
         return False
 
@@ -28,7 +28,7 @@ class Clips:
 
     def __init__(self, rate: int) -> None:
         self._loader = AudioLoader(rate)
-        self.whole = lru_cache(maxsize=_KEPT_CLIPS)(self._loader.load)
+        self.load = lru_cache(maxsize=_KEPT_CLIPS)(self._loader.load)
         self._is_read_in_parts = cache(_is_long_and_seekable)
 
     def _part(self, path: Path, samples: int, rng: np.random.Generator) -> Array | None:
@@ -48,6 +48,6 @@ class Clips:
         """From a random place. A clip that is too short repeats."""
         if self._is_read_in_parts(path) and (part := self._part(path, samples, rng)) is not None:
             return part
-        clip = self.whole(path)
+        clip = self.load(path)
         start = rng.integers(len(clip) - samples + 1 if len(clip) >= samples else len(clip))
         return clip.take(np.arange(start, start + samples), mode="wrap")

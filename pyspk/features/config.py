@@ -65,7 +65,7 @@ class FeaturesConfig(Settings):
 
     @classmethod
     def _field_values(cls, given: Layers) -> dict[str, Any]:
-        """A `.conf` holds the options of one entry, so it lapses when a later source chooses another."""
+        """A `.conf` holds the options of one entry, so it is dropped when a later source chooses another."""
         values = super()._field_values(given)
         for name_key, conf_key in (("kind", "conf"), ("vad", "vad_conf")):
             switched_in, old_name = given.last_change(name_key, cls.model_fields[name_key].default)

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from pyspk.features.interfaces import Listener
 from pyspk.features.options import (
     VOXCELEB_VAD,
     FbankOptions,
     FeatureOptions,
-    Listener,
     SpeechDetector,
     VadOptions,
     features_from_json,
@@ -29,27 +29,23 @@ _CMN_BLOCK_FRAMES = 1 << 14
 
 
 def energy_vad(log_energy: Array, detector: SpeechDetector) -> Array:
-    """A boolean for each frame, where there is no audio to hear."""
+    """A boolean for each frame, from stored features."""
     if not isinstance(detector, VadOptions):
         raise UserError("this speech detector needs the audio. Give a wav.scp, or a vad.scp beside the features.")
     return detector.decide(log_energy)
 
 
-def _heard_by(listener: Listener, blocks: Iterable[Array]) -> Iterator[Array]:
+def _passed_to(listener: Listener, blocks: Iterable[Array]) -> Iterator[Array]:
     for block in blocks:
         listener.hear(block)
         yield block
 
 
-def cmn_window_starts(frames: int, window: int) -> Array:
-    """The first frame of each frame's centred window, which shifts inwards at the edges."""
-    return np.clip(np.arange(frames) - window // 2, 0, max(frames - window, 0))
-
-
 def sliding_cmn(features: Array, window: int) -> Array:
     """Kaldi's apply-cmvn-sliding --center=true --norm-vars=false, on (frames, dim)."""
     window = min(window, len(features))
-    all_starts = cmn_window_starts(len(features), window)
+    # A centred window shifts inwards at the edges.
+    all_starts = np.clip(np.arange(len(features)) - window // 2, 0, len(features) - window)
     normalised = np.empty(features.shape, np.float32)
     for first in range(0, len(features), _CMN_BLOCK_FRAMES):
         block = slice(first, first + _CMN_BLOCK_FRAMES)
@@ -96,7 +92,7 @@ class Frontend:
         return self.features
 
     def prepare(self, features: Array, voiced: Array | None) -> Array:
-        """Sliding CMN goes over all frames, as in Kaldi's recipe. A whole utterance's mean is that of its speech."""
+        """Sliding CMN goes over all frames, as in Kaldi's recipe. Utterance-level CMN uses only the speech frames."""
         if self.cmn_window == WHOLE_UTTERANCE:
             speech = features if voiced is None else features[voiced]
             mean = speech.sum(axis=0, dtype=np.float64) / max(len(speech), 1)
@@ -111,7 +107,7 @@ class Frontend:
         if self.vad is None:
             return extract(blocks)[0], None
         listener = self.vad.listener(self.audio_options())
-        features, log_energy = extract(_heard_by(listener, blocks))
+        features, log_energy = extract(_passed_to(listener, blocks))
         return features, listener.decide(log_energy)
 
     def from_audio(self, blocks: Iterable[Array]) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pyspk.features.options import SPEECH_DETECTORS, FeatureOptions, Listener, SpeechDetector
+from pyspk.features.interfaces import FeatureOptions, Listener, SpeechDetector
 from pyspk.features.silero_network import STATE_SIZE, silero_network
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -16,51 +16,50 @@ RATE = 16_000
 WINDOW, CONTEXT = 512, 64
 WINDOW_SECONDS = WINDOW / RATE
 # Audio is brought to one level a minute at a time, so that neither its level nor its length matters.
-_STRETCH = 1875 * WINDOW
+_BLOCK_SAMPLES = 1875 * WINDOW
 TARGET_LEVEL = 0.1
 LOUD_QUANTILE = 0.99
-# A quiet stretch is turned up only this much further than the loudest before it.
-_MOST_EXTRA_GAIN = 10
+# A quiet minute gets at most this many times the gain of the loudest before it.
+_MAX_EXTRA_GAIN = 10
 # The level of the loud speech, which `dynamic_range` counts from.
 SPEECH_QUANTILE = 0.9
 DECIBELS_PER_NEPER = 10 / np.log(10)
 
 
 class SpeechProbabilities:
-    """Hears a recording block by block, at any scale, and gives the probability of speech in each 32 ms."""
+    """Takes a recording block by block, at any scale, and gives the probability of speech in each 32 ms."""
 
     def __init__(self, rate: int) -> None:
         self._resampler = None if rate == RATE else soxr.ResampleStream(rate, RATE, 1)
         self._waiting = np.zeros(CONTEXT, np.float32)
         self._state = np.zeros((2, STATE_SIZE), np.float32)
         self._loudest = 1e-9
-        self._found = [np.zeros(0, np.float32)]
+        self._probabilities = [np.zeros(0, np.float32)]
 
     def hear(self, samples: Array, last: bool = False) -> None:
         samples = np.asarray(samples, np.float32)
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, last=last)
         self._waiting = np.concatenate([self._waiting, samples])
-        while len(self._waiting) >= CONTEXT + _STRETCH:
-            self._run(self._waiting[: CONTEXT + _STRETCH])
-            self._waiting = self._waiting[_STRETCH:]
+        while len(self._waiting) >= CONTEXT + _BLOCK_SAMPLES:
+            self._run(self._waiting[: CONTEXT + _BLOCK_SAMPLES])
+            self._waiting = self._waiting[_BLOCK_SAMPLES:]
 
     def finish(self) -> Array:
         """(windows,)"""
         self.hear(np.zeros(0, np.float32), last=True)
-        if heard := len(self._waiting) - CONTEXT:
-            self._run(np.pad(self._waiting, (0, -heard % WINDOW)))
-        return np.concatenate(self._found)
+        if remaining := len(self._waiting) - CONTEXT:
+            self._run(np.pad(self._waiting, (0, -remaining % WINDOW)))
+        return np.concatenate(self._probabilities)
 
     def _run(self, samples: Array) -> None:
         windows = sliding_window_view(samples, CONTEXT + WINDOW)[::WINDOW]
         level = float(np.quantile(windows[:, CONTEXT:].std(axis=1), LOUD_QUANTILE))
         self._loudest = max(self._loudest, level)
-        gain = np.float32(TARGET_LEVEL / max(level, self._loudest / _MOST_EXTRA_GAIN))
-        self._found.append(silero_network()((windows - samples.mean()) * gain, self._state))
+        gain = np.float32(TARGET_LEVEL / max(level, self._loudest / _MAX_EXTRA_GAIN))
+        self._probabilities.append(silero_network()((windows - samples.mean()) * gain, self._state))
 
 
-@SPEECH_DETECTORS.register("silero")
 @dataclass(frozen=True)
 class SileroOptions(SpeechDetector):
     """Speech is a run of windows above `off_threshold` that reaches `on_threshold`. Times are in seconds.

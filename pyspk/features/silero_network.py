@@ -1,7 +1,7 @@
 """Silero's network in NumPy, from the weights in the silero-vad package.
 
-Its convolutions span four columns at most, so ONNX Runtime spends three times as long on the package's own graph.
-Here each is one matrix product over all the windows.
+Its convolutions span four columns at most, so each is one matrix product over all the windows. The package's own
+ONNX graph takes twice as long, which would make features, extraction and verification a third to a half slower.
 """
 
 import importlib.util
@@ -68,7 +68,7 @@ class SileroNetwork:
         """The LSTM's outputs, (windows, STATE_SIZE). Steps are so small that allocating would double their time."""
         outputs = np.empty((len(gate_inputs), STATE_SIZE), np.float32)
         gates, scales, offsets = np.empty_like(self._gate_bias), self._gate_scales, 1 - self._gate_scales
-        admit, keep, candidate, emit = gates.reshape(4, STATE_SIZE)
+        input_gate, forget_gate, candidate, output_gate = gates.reshape(4, STATE_SIZE)
         hidden, cell = state
         for gate_input, output in zip(gate_inputs, outputs, strict=True):
             np.dot(hidden, self._from_hidden, out=gates)
@@ -76,11 +76,11 @@ class SileroNetwork:
             np.tanh(gates, out=gates)
             gates *= scales
             gates += offsets
-            cell *= keep
-            candidate *= admit
+            cell *= forget_gate
+            candidate *= input_gate
             cell += candidate
             hidden = np.tanh(cell, out=output)
-            hidden *= emit
+            hidden *= output_gate
         state[0] = hidden
         return outputs
 

@@ -114,5 +114,5 @@ def everyday_noise(samples: int, rate: int, rng: Generator) -> Array:
     return sound / np.float32(np.sqrt(np.mean(sound**2)) + 1e-20)
 
 
-def everyday_room(rate: int, rng: Generator, rt60: tuple[float, float] = (0.15, 1.8)) -> Array:
+def everyday_room(rate: int, rng: Generator, rt60: tuple[float, float]) -> Array:
     return room_response(_log_uniform(*rt60, rng), rate, rng)

@@ -29,7 +29,7 @@ def _has_wanted_vad(data: DataDir, frontend: Frontend) -> bool:
     return is_complete and stored.vad_settings(data) in (None, frontend.vad)
 
 
-def _shortcoming(data: DataDir, frontend: Frontend) -> str | None:
+def _reason_for_audio(data: DataDir, frontend: Frontend) -> str | None:
     """Why the audio would serve better than the stored features."""
     settings = stored.feature_settings(data)
     if settings is None:
@@ -47,14 +47,14 @@ def _shortcoming(data: DataDir, frontend: Frontend) -> str | None:
 def _choose(data: DataDir, frontend: Frontend, trusted: bool) -> _Choice:
     if frontend.features is None:
         return _Choice(True, "the model's own features are of unknown settings")
-    shortcoming = _shortcoming(data, frontend)
-    if shortcoming is None:
+    reason = _reason_for_audio(data, frontend)
+    if reason is None:
         return _Choice(True, "they have the wanted settings")
     if trusted and stored.feature_settings(data) is None:
         return _Choice(True, "you vouch for their settings")
     if has_audio(data):
-        return _Choice(False, shortcoming)
-    return _Choice(True, f"there is no readable audio, although {shortcoming}")
+        return _Choice(False, reason)
+    return _Choice(True, f"there is no readable audio, although {reason}")
 
 
 def _check_features_fit(data: DataDir, frontend: Frontend, dim: int | None) -> None:

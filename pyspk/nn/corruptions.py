@@ -1,4 +1,7 @@
-"""Reverberation, noise and the other waveform effects for a whole batch, on the training device."""
+"""Reverberation, noise and the other waveform effects for a whole batch, on the training device.
+
+They repeat features/effects.py, which serves calibration and feature jobs without torch. A test holds the two equal.
+"""
 
 from collections.abc import Callable, Sequence
 

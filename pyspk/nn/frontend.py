@@ -1,70 +1,109 @@
-"""Features and feature augmentation for whole batches, on the training device."""
+"""Features, CMN and feature augmentation in torch. Training and the ONNX export share the features and CMN."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyspk.features import decibels, matrices
-from pyspk.features.frontend import cmn_window_starts
+from pyspk.features import decibels
+from pyspk.features.matrices import LOG_FLOOR
 from pyspk.features.options import DecibelFbankOptions, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
 from pyspk.util.errors import UserError
 
 _CHANNEL_TERMS = 8
 
 
-class KaldiFeatures(nn.Module):
+def length_of(values: Tensor) -> Tensor:
+    """Of a vector. Unlike `len`, it stays a variable in a trace."""
+    return torch.ones_like(values, dtype=torch.long).sum()
+
+
+def running_sums(values: Tensor) -> Tensor:
+    """(n, ...) -> (n + 1, ...): the sum of what comes before each position."""
+    return torch.cat([torch.zeros_like(values[:1]), values.cumsum(dim=0)])
+
+
+def sliding_cmn(features: Tensor, window: int) -> Tensor:
+    """(batch, frames, dim), less the mean of a centred window that shifts inwards at the edges."""
+    frames = length_of(features[0, :, 0])
+    width = frames.clamp_max(window)
+    centred = torch.arange(features.shape[1], device=features.device) - width // 2
+    start = torch.minimum(centred.clamp_min(0), frames - width)
+    sums = running_sums(features.transpose(0, 1).double())
+    return features - (sums[start + width] - sums[start]).transpose(0, 1).float() / width
+
+
+def _log_energy(frames: Tensor, floor: float = 0.0) -> Tensor:
+    return frames.square().sum(dim=2).clamp_min(max(floor, LOG_FLOOR)).log()
+
+
+class _MelFeatures(nn.Module):
+    """Frames (batch, frames, samples) on the int16 scale -> features (batch, frames, dim), and their log energies."""
+
     window: Tensor
     banks: Tensor
+
+    def __init__(self, options: SpectralOptions | DecibelFbankOptions) -> None:
+        super().__init__()
+        self._fft_size = options.fft_size
+        self.register_buffer("window", torch.from_numpy(options.window()), persistent=False)
+        self.register_buffer("banks", torch.from_numpy(options.mel_banks()), persistent=False)
+
+    def power_spectrum(self, frames: Tensor) -> Tensor:
+        if torch.jit.is_tracing():  # The exporter has no FFT, so the transform becomes two matrices.
+            fourier = np.fft.rfft(np.eye(int(self.window.shape[0])), self._fft_size)
+            real, imaginary = (
+                frames @ torch.from_numpy(part.astype(np.float32)) for part in (fourier.real, fourier.imag)
+            )
+        else:
+            spectrum = torch.fft.rfft(frames, self._fft_size)
+            real, imaginary = spectrum.real, spectrum.imag
+        return real.square() + imaginary.square()
+
+
+class _KaldiFeatures(_MelFeatures):
     cepstra: Tensor | None
 
     def __init__(self, options: SpectralOptions) -> None:
-        super().__init__()
-        if options.htk_compat or not options.raw_energy:
-            raise UserError("training from waveforms supports neither --htk-compat=true nor --raw-energy=false.")
-        self.options = options
-        cepstra = torch.from_numpy(matrices.cepstral_transform(options)) if isinstance(options, MfccOptions) else None
-        self.register_buffer("window", torch.from_numpy(matrices.window(options)), persistent=False)
-        self.register_buffer("banks", torch.from_numpy(matrices.mel_banks(options)), persistent=False)
+        super().__init__(options)
+        self._options = options
+        cepstra = torch.from_numpy(options.cepstral_transform()) if isinstance(options, MfccOptions) else None
         self.register_buffer("cepstra", cepstra, persistent=False)
 
-    def forward(self, waves: Tensor) -> Tensor:
-        """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
-        options = self.options
-        if options.dither:
-            waves = waves + options.dither * torch.randn_like(waves)
-        frames = waves.unfold(1, options.window_samples, options.shift_samples)
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        options = self._options
         if options.remove_dc_offset:
             frames = frames - frames.mean(dim=2, keepdim=True)
-        energy = frames.square().sum(dim=2, keepdim=True).clamp_min(max(options.energy_floor, matrices.LOG_FLOOR)).log()
-        frames = frames - options.preemphasis_coefficient * torch.cat([frames[..., :1], frames[..., :-1]], dim=2)
-        spectrum = torch.fft.rfft(frames * self.window, options.fft_size)
-        power = spectrum.real.square() + spectrum.imag.square()
-        features = (power.sqrt() if isinstance(options, FbankOptions) and not options.use_power else power) @ self.banks
+        previous = torch.cat([frames[:, :, :1], frames[:, :, :-1]], dim=2)
+        windowed = (frames - options.preemphasis_coefficient * previous) * self.window
+        energy = _log_energy(frames if options.raw_energy else windowed, options.energy_floor)
+        spectrum = self.power_spectrum(windowed)
+        if isinstance(options, FbankOptions) and not options.use_power:
+            spectrum = spectrum.sqrt()
+        features = spectrum @ self.banks
         if not isinstance(options, FbankOptions) or options.use_log_fbank:
-            features = features.clamp_min(matrices.LOG_FLOOR).log()
+            features = features.clamp_min(LOG_FLOOR).log()
         if self.cepstra is not None:
-            features = (features @ self.cepstra)[..., options.use_energy :]
-        if options.use_energy:
-            features = torch.cat([energy, features], dim=2)
-        return features
+            cepstra = features @ self.cepstra
+            energy, features = energy if options.use_energy else cepstra[:, :, 0], cepstra[:, :, 1:]
+        if options.use_energy or self.cepstra is not None:
+            parts = [energy.unsqueeze(2), features]
+            features = torch.cat(parts[::-1] if options.htk_compat else parts, dim=2)
+        return features, energy
 
 
-class DecibelFeatures(nn.Module):
-    window: Tensor
-    banks: Tensor
+class _DecibelFeatures(_MelFeatures):
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        mel_energies = self.power_spectrum(frames * self.window) @ self.banks
+        levels = 10 * mel_energies.clamp_min(decibels.POWER_FLOOR).log10()
+        floor = levels.amax(dim=(1, 2), keepdim=True) - decibels.RANGE_DB
+        return levels.maximum(floor), _log_energy(frames - frames.mean(dim=2, keepdim=True))
 
-    def __init__(self, options: DecibelFbankOptions) -> None:
-        super().__init__()
-        self.options = options
-        self.register_buffer("window", torch.from_numpy(decibels.window(options)), persistent=False)
-        self.register_buffer("banks", torch.from_numpy(decibels.mel_banks(options)), persistent=False)
 
-    def forward(self, waves: Tensor) -> Tensor:
-        """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
-        spectrum = torch.fft.rfft(waves.unfold(1, self.options.fft_size, self.options.shift_samples) * self.window)
-        power = spectrum.real.square() + spectrum.imag.square()
-        levels = 10 * (power @ self.banks).clamp_min(decibels.POWER_FLOOR).log10()
-        return levels.maximum(levels.amax(dim=(1, 2), keepdim=True) - decibels.RANGE_DB)
+def frame_features(options: FeatureOptions) -> nn.Module | None:
+    """The module from frames of samples to features and log energies. None for a user's own kind."""
+    if isinstance(options, SpectralOptions):
+        return _KaldiFeatures(options)
+    return _DecibelFeatures(options) if isinstance(options, DecibelFbankOptions) else None
 
 
 class BatchFeatures(nn.Module):
@@ -72,28 +111,19 @@ class BatchFeatures(nn.Module):
 
     def __init__(self, options: FeatureOptions, cmn_window: int) -> None:
         super().__init__()
-        self.options, self.cmn_window = options, cmn_window
-        self.compute: nn.Module
-        if isinstance(options, SpectralOptions):
-            self.compute = KaldiFeatures(options)
-        elif isinstance(options, DecibelFbankOptions):
-            self.compute = DecibelFeatures(options)
-        else:
+        if (compute := frame_features(options)) is None:
             raise UserError("your own features cannot be computed during training. Set egs.source to features.")
+        self.options, self.cmn_window, self.compute = options, cmn_window, compute
 
     def forward(self, waves: Tensor) -> Tensor:
         """(batch, samples) on the int16 scale -> (batch, frames, dim)"""
-        features = self.compute(waves)
-        return self._subtract_sliding_mean(features) if self.cmn_window else features
-
-    def _subtract_sliding_mean(self, features: Tensor) -> Tensor:
-        features = features - features.mean(dim=1, keepdim=True)
+        options = self.options
+        if isinstance(options, SpectralOptions) and options.dither:
+            waves = waves + options.dither * torch.randn_like(waves)
+        features, _ = self.compute(waves.unfold(1, options.window_samples, options.shift_samples))
         if features.shape[1] <= self.cmn_window:
-            return features
-        sums = nn.functional.pad(features.cumsum(dim=1), (0, 0, 1, 0))
-        starts = torch.from_numpy(cmn_window_starts(features.shape[1], self.cmn_window))
-        starts = starts.to(features.device, non_blocking=True)  # A plain copy would wait for the GPU's queue.
-        return features - (sums[:, starts + self.cmn_window] - sums[:, starts]) / self.cmn_window
+            return features - features.mean(dim=1, keepdim=True)
+        return sliding_cmn(features, self.cmn_window) if self.cmn_window else features
 
 
 def channel_basis(options: SpectralOptions | DecibelFbankOptions, smooth: float, ripple: float) -> Tensor:
@@ -108,7 +138,7 @@ def channel_basis(options: SpectralOptions | DecibelFbankOptions, smooth: float,
         return torch.from_numpy(log_mel * 10 / np.log(10)).float()
     energy = log_mel[:, : bins // 2].mean(axis=1, keepdims=True)  # Speech has its power in the low bins.
     if isinstance(options, MfccOptions):
-        log_mel = (log_mel @ matrices.cepstral_transform(options))[:, options.use_energy :]
+        log_mel = (log_mel @ options.cepstral_transform())[:, options.use_energy :]
     return torch.from_numpy(np.hstack([energy, log_mel]) if options.use_energy else log_mel).float()
 
 

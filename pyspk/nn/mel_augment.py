@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyspk.features import matrices, sounds
+from pyspk.features import sounds
 from pyspk.features.options import FbankOptions
 from pyspk.features.spectral import extractor_for
 from pyspk.util.arrays import Array
@@ -20,13 +20,13 @@ _BABBLE_VOICES = 4
 _BABBLE_SNR = (10, 22)
 _CODEC_SNR = (15, 40)
 _EQUALISER_BANDS = 12
-_MOST_EQUALISER_DEVIATION = 1.2
+_MAX_EQUALISER_DEVIATION = 1.2
 _LOW_CUTOFFS = (80, 450)
 _TELEPHONE_CUTOFFS, _OTHER_CUTOFFS = (3100, 3900), (3000, 7000)
 # Of the chunks that lose their high frequencies: those on a telephone line, and those that lose the low ones too.
 _TELEPHONE_SHARE = 0.55
 _BAND_PASS_SHARE = 0.5
-_LEAST_PREEMPHASIS_GAIN = 1e-3
+_MIN_PREEMPHASIS_GAIN = 1e-3
 
 
 @cache
@@ -56,10 +56,10 @@ class MelConditions(nn.Module):
 
     def __init__(self, options: FbankOptions) -> None:
         super().__init__()
-        banks, frequencies = matrices.mel_banks(options), np.fft.rfftfreq(options.fft_size)
+        banks, frequencies = options.mel_banks(), np.fft.rfftfreq(options.fft_size)
         hertz = options.rate * frequencies @ banks / banks.sum(axis=0)
         emphasis = np.abs(1 - options.preemphasis_coefficient * np.exp(2j * np.pi * frequencies)) ** 2
-        white_noise = np.maximum(emphasis, _LEAST_PREEMPHASIS_GAIN) @ banks
+        white_noise = np.maximum(emphasis, _MIN_PREEMPHASIS_GAIN) @ banks
         buffers = {"hertz": hertz, "white_noise": white_noise, "deemphasis": banks.sum(axis=0) / white_noise}
         for name, values in (buffers | {"noises": _noise_energies(options)}).items():
             self.register_buffer(name, torch.from_numpy(values).float(), persistent=False)
@@ -88,7 +88,7 @@ class MelConditions(nn.Module):
     def equalised(self, speech: Tensor, share: float) -> Tensor:
         knots = torch.randn(len(speech), 1, _EQUALISER_BANDS, device=speech.device)
         curves = nn.functional.interpolate(knots, speech.shape[2], mode="linear", align_corners=True)
-        deviation = _uniform((0, _MOST_EQUALISER_DEVIATION), speech) * _drawn(share, speech)
+        deviation = _uniform((0, _MAX_EQUALISER_DEVIATION), speech) * _drawn(share, speech)
         return speech * torch.exp(deviation * curves)
 
     def coded(self, speech: Tensor, share: float) -> Tensor:
