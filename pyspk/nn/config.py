@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from pyspk.nn.constants import KALDI_BATCH_NORM_EPSILON
 from pyspk.nn.encoders import ENCODERS, OwnEncoder, TdnnLayers, Width, XVector
 from pyspk.nn.losses import LOSSES, Loss, OwnLoss
 from pyspk.nn.poolings import POOLINGS, OwnPooling, Statistics
@@ -12,7 +13,6 @@ from pyspk.util.registry import Choice, ChoosingSettings, is_import_path
 from pyspk.util.settings import Unread
 
 POOLING_LAYER = -1
-KALDI_BATCH_NORM_EPSILON = 1e-3
 MAX_DENSE_LAYERS = 16
 Join = Literal["concatenate", "compare", "correct"]
 

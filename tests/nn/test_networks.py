@@ -15,7 +15,6 @@ from pyspk.nn.ecapa import SeRes2Block
 from pyspk.nn.embedder import Embedder
 from pyspk.nn.frontend import BatchFeatures, channel_basis, mask_bands
 from pyspk.nn.network import Network
-from pyspk.nn.pooling import AttentivePooling, StatisticsPooling
 from pyspk.nn.poolings import Attentive, Statistics
 from pyspk.nn.relation import RelationModule, RelationScorer
 from pyspk.nn.tdnn import Tdnn
@@ -64,7 +63,7 @@ def test_res2_groups_see_ever_wider_context():
 
 
 def test_statistics_pooling_and_its_gradient():
-    frames, pooling = torch.randn(2, 9, 3, dtype=torch.float64, requires_grad=True), StatisticsPooling(3, Statistics())
+    frames, pooling = torch.randn(2, 9, 3, dtype=torch.float64, requires_grad=True), Statistics().build("statistics", 3)
     values = frames.detach().numpy()
     assert np.allclose(pooling(frames, None).detach(), np.hstack([values.mean(axis=1), values.std(axis=1)]))
     assert torch.autograd.gradcheck(lambda x: pooling(x, None), frames)
@@ -97,7 +96,7 @@ def test_batch_norm_after_pooling_equals_batch_norm_before_it(training):
 
 def test_attentive_pooling_against_numpy():
     pooling, frames = (
-        AttentivePooling(3, Attentive(attention_channels=4)).eval().requires_grad_(False),
+        Attentive(attention_channels=4).build("attentive", 3).eval().requires_grad_(False),
         torch.randn(7, 3),
     )
     context = torch.cat([frames.mean(dim=0), frames.std(dim=0, correction=0)])
