@@ -30,7 +30,6 @@ from pyspk.scoring.estimation import EIGENVALUE_FLOOR
 from pyspk.steps.diarization_data import frame_seconds, span_id
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import remove
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +133,4 @@ def extract_windows(
         write_array(folder / "transform.mat", _whitening(vectors, pca_dim))
         log.info("Wrote the embeddings of %d windows to %s", len(keys), target / "xvector.scp")
 
-    jobs.run(is_finished=step.is_done)
-    if step.run(merge):
-        remove(step.private("jobs"))
+    jobs.run_and_merge(step, merge)
