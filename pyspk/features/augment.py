@@ -1,6 +1,7 @@
 """Drawing effects for a waveform, and naming the augmented copies of an utterance."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,31 +18,45 @@ from pyspk.kaldi.text_tables import Table
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
+# How RIRS_NOISES, MUSAN and collections like them name their files and folders.
+_ROOM_NAME = re.compile(r"(?<![a-z])(rirs?|impulse.?responses?|air_type\d)(?![a-z])", re.IGNORECASE)
+_NOISE_NAME = re.compile(r"(?<![a-z])noises?(?![a-z])|^(music|speech)-.+-\d{4}\.", re.IGNORECASE)
+_SIMULATED_ROOM_NAME = re.compile(r"Room\d+-\d+\.")
 
-def _clips(folder: Path) -> list[Path]:
+
+def _named_kind(relative: Path) -> str | None:
+    """Whether it is a room or a noise, by its name or else that of the nearest folder which names one of the two."""
+    for name in reversed(relative.parts):
+        is_room = bool(_ROOM_NAME.search(name) or _SIMULATED_ROOM_NAME.match(name))
+        if is_room != bool(_NOISE_NAME.search(name)):
+            return "room" if is_room else "noise"
+    return None
+
+
+def _clips(folder: Path, kind: str) -> list[Path]:
+    """The audio files that are not named as the other kind. Corpora keep room responses and noises side by side."""
     if not (files := list(audio_files(folder))):
         raise UserError(f"{folder} holds no audio to augment with.")
-    return files
-
-
-def _is_rirs_noises(folder: Path) -> bool:
-    return (folder / "simulated_rirs").is_dir() or (folder / "pointsource_noises").is_dir()
+    if not (kept := [path for path in files if _named_kind(path.relative_to(folder.absolute())) in (kind, None)]):
+        found, wanted = ("noises", "room responses") if kind == "room" else ("room responses", "noises")
+        raise UserError(f"{folder} should hold {wanted}, but its files are named as {found}, such as {files[0]}.")
+    return kept
 
 
 def room_files(folder: Path) -> list[Path]:
-    """RIRS_NOISES keeps noises beside its room responses; they have "noise" in their names."""
-    return [path for path in _clips(folder) if not (_is_rirs_noises(folder) and "noise" in path.name.lower())]
+    return _clips(folder, "room")
 
 
 def noise_files(folder: Path) -> dict[str, list[Path]]:
     """Clips by kind. A MUSAN layout has noise, music and speech; any other folder is all noise."""
     if kinds := [kind for kind in ("music", "speech") if (folder / kind).is_dir()]:
-        return {kind: _clips(folder / kind) for kind in ("noise", *kinds) if (folder / kind).is_dir()}
-    return {"noise": [path for path in _clips(folder) if not _is_rirs_noises(folder) or "noise" in path.name.lower()]}
+        return {kind: _clips(folder / kind, "noise") for kind in ("noise", *kinds) if (folder / kind).is_dir()}
+    return {"noise": _clips(folder, "noise")}
 
 
 def sound_files(config: AugmentConfig) -> list[Path]:
-    return [path for folder in (config.rir_dir, config.noise_dir) if folder for path in _clips(folder)]
+    folders = {"room": config.rir_dir, "noise": config.noise_dir}
+    return [path for kind, folder in folders.items() if folder for path in _clips(folder, kind)]
 
 
 @dataclass

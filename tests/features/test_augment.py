@@ -6,8 +6,9 @@ import scipy.ndimage
 
 from pyspk.data.datadir import DataDir
 from pyspk.features import effects, sounds
-from pyspk.features.augment import Augmenter, noise_files, room_files
+from pyspk.features.augment import Augmenter, noise_files, room_files, sound_files
 from pyspk.features.augment_config import AugmentConfig
+from pyspk.util.errors import UserError
 from tests.helpers import data_dir, speech_like, wav
 
 WAVE = speech_like().astype(np.float32)
@@ -74,11 +75,38 @@ def test_musan_kinds_get_their_own_snr():
     assert {round(decibels(WAVE, result - WAVE)) for result in results} == {1, 8, 17}
 
 
-def test_rirs_noises_layout_keeps_rooms_and_noises_apart():
-    rooms = ["real_rirs_isotropic_noises/RVB2014_type1_rir_a.wav", "simulated_rirs/smallroom/Room001/Room001-00001.wav"]
-    noises = ["pointsource_noises/noise-free-sound-0000.wav", "real_rirs_isotropic_noises/RVB2014_type1_noise_a.wav"]
-    rooms, noises = ([wav(f"RIRS_NOISES/{name}") for name in names] for names in (rooms, noises))
-    assert room_files(Path("RIRS_NOISES")) == rooms and noise_files(Path("RIRS_NOISES")) == {"noise": noises}
+ROOMS = [
+    "real_rirs_isotropic_noises/RVB2014_type1_rir_largeroom1_far_angla.wav",
+    "real_rirs_isotropic_noises/air_type1_air_binaural_office_0_1.wav",
+    "simulated_rirs/smallroom/Room001/Room001-00001.wav",
+]
+NOISES = [
+    "pointsource_noises/noise-free-sound-0000.wav",
+    "real_rirs_isotropic_noises/RVB2014_type1_noise_largeroom1_1.wav",
+]
+
+
+@pytest.mark.parametrize("folder", ["corpora", "corpora/RIRS_NOISES", "corpora/RIRS_NOISES/real_rirs_isotropic_noises"])
+def test_rooms_and_noises_are_kept_apart_at_any_level_of_rirs_noises(folder):
+    rooms, noises = ([wav(f"corpora/RIRS_NOISES/{name}") for name in names] for names in (ROOMS, NOISES))
+    rooms, noises = (
+        [path for path in paths if path.is_relative_to(Path(folder).absolute())] for paths in (rooms, noises)
+    )
+    assert room_files(Path(folder)) == rooms and noise_files(Path(folder)) == {"noise": noises}
+    assert sound_files(AugmentConfig(reverb=1, rir_dir=Path(folder))) == rooms
+
+
+def test_folder_names_tell_rooms_from_noises_and_other_names_count_as_given():
+    room, noise, unnamed = (wav(f"sounds/{name}.wav") for name in ("rirs/music_hall", "noise/dog", "stairs"))
+    assert room_files(Path("sounds")) == [unnamed, room] and noise_files(Path("sounds")) == {"noise": [unnamed, noise]}
+
+
+@pytest.mark.parametrize(
+    ("find", "name"), [(room_files, NOISES[0]), (room_files, "music/music-fma-0000.wav"), (noise_files, ROOMS[2])]
+)
+def test_a_folder_of_only_the_other_kind_is_refused(find, name):
+    with pytest.raises(UserError, match="its files are named as"):
+        find(wav(name).parent)
 
 
 def test_augmented_directory_is_valid_and_independent_of_jobs(cli):
