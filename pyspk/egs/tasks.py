@@ -12,8 +12,8 @@ from pyspk.data.skipped import Skipped
 from pyspk.egs.config import EgsConfig
 from pyspk.egs.packing import Row, row_layout, training_rows
 from pyspk.features.frontend import Frontend
+from pyspk.jobs.keeping import record_folder
 from pyspk.jobs.launchers import JobOptions
-from pyspk.jobs.outputs import RECORD_FOLDER
 from pyspk.util.files import read_json, remove, write_json
 
 
@@ -49,7 +49,7 @@ def prepared_rows(
         return
     if "feats.scp" in data:  # Shares then follow the order of the utterances, and not that of their recordings.
         data = data.without(*AUDIO_TABLES)
-    folder, parameters = target / RECORD_FOLDER / "egs.jobs", {"frontend": frontend.as_json(), "egs": config.as_json()}
+    folder, parameters = record_folder(target) / "egs.jobs", {"frontend": frontend.as_json(), "egs": config.as_json()}
     options = dataclasses.replace(options, log_dir=target / "log")
     jobs = Jobs(rows_task, parameters, data, folder / "get_egs", target, options)
     jobs.run()

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from pyspk.jobs.keeping import move_aside
 from pyspk.jobs.records import forcing_run
 from pyspk.model.card import CARD_FILE, TRAINING_FILE, WEIGHTS_FILE
 from pyspk.training.config import LoopConfig
 from pyspk.util.errors import UserError
-from pyspk.util.files import move_aside, read_json, write_json
+from pyspk.util.files import read_json, write_json
 
 
 def _earlier_record(target: Path) -> dict[str, Any]:
