@@ -126,14 +126,14 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
     DATA is a data directory or a folder of audio. Several models meet the same trials. The options from --final on are
     for stage 7 of run.sh.
     """
+    from pyspk.evaluation.few_shot import FewShotTask
     from pyspk.evaluation.figures import Measures
+    from pyspk.evaluation.test_set import TestSet
     from pyspk.jobs.launchers import JobOptions
     from pyspk.report.experiments import RESULTS_FILE
     from pyspk.report.table import format_results
     from pyspk.steps.extract import ExtractOptions
-    from pyspk.steps.few_shot import FewShotTask
     from pyspk.steps.test_model import REPORT_FILE, RecipeContext, TestOptions, test_models
-    from pyspk.steps.test_set import TestSet
     from pyspk.util.files import read_json
 
     reading = {name: options[name] for name in ("label_column", "by", "name_pattern", "path_root")}
@@ -174,9 +174,10 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
 def few_shot(as_json: bool, model: Path, data: Path, **options: Any) -> None:
     """Measure N-way K-shot identification of the speakers in DATA."""
     from pyspk.data.opening import open_data
+    from pyspk.evaluation.few_shot import FewShotTask
     from pyspk.report.table import format_few_shot
     from pyspk.steps.extract import ExtractOptions
-    from pyspk.steps.few_shot import FewShotTask, few_shot
+    from pyspk.steps.few_shot import few_shot
     from pyspk.steps.score import choose_system
 
     task = FewShotTask(**{name: options[name] for name in ("ways", "shots", "seconds", "episodes", "seed")})

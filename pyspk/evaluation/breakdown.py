@@ -26,6 +26,8 @@ _MAX_NUMBERED_CONDITIONS = 10
 _MAX_PAIRED_CONDITIONS = 4
 # A table with more conditions than this is shown only when it is asked for.
 _MAX_UNASKED_CONDITIONS = 20
+_EDGE = r"-?\d+(?:\.\d+)?"
+_WITH_EDGES = re.compile(rf"(.+):({_EDGE}(?:,{_EDGE})*)")
 _CONDITION_FILE = re.compile(r"(utt|spk)2(?!(spk|utt|uniq|session|num_frames|num_samples|num_utts)$)\w+")
 
 
@@ -119,6 +121,14 @@ class ConditionTable:
             names.append("(sides differ)")
         positions[lower == _UNLISTED] = len(names)
         return [*names, "(not listed)"], positions
+
+
+def path_and_edges(argument: str) -> tuple[Path, list[float]]:
+    """`argument` is a table's path, or `PATH:2,5,10` to put its numbers into ranges with these edges."""
+    match = _WITH_EDGES.fullmatch(argument)
+    if match is None or Path(argument).exists():
+        return Path(argument), []
+    return Path(match[1]), [float(edge) for edge in match[2].split(",")]
 
 
 def _number_or_nan(text: str) -> float:

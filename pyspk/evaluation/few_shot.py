@@ -118,6 +118,20 @@ class Episodes:
         return np.array(accuracies)
 
 
+@dataclass(frozen=True)
+class FewShotTask:
+    """With `seconds`, enrolments and queries are the first so many seconds of speech of their utterances."""
+
+    ways: int
+    shots: int
+    seconds: float | None = None
+    episodes: int = 1000
+    seed: int = 0
+
+    def draw(self, data: DataDir, utterances: list[str], fewer_ways: bool = False) -> Episodes:
+        return Episodes.draw(data, utterances, self.ways, self.shots, self.episodes, self.seed, fewer_ways)
+
+
 class _Pool:
     """One speaker's utterances. A query and its support differ in `kinds`, and no two of them share an original."""
 

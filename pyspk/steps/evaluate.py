@@ -1,13 +1,12 @@
 """Evaluating and fusing score files."""
 
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.breakdown import ConditionTable, Side, path_and_edges
 from pyspk.evaluation.figures import Evaluation, Figures
 from pyspk.jobs.outputs import check_outputs
 from pyspk.kaldi.text_tables import read_table
@@ -17,20 +16,6 @@ from pyspk.trials.lists import read_scores, read_trials
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
-_NUMBER = r"-?\d+(?:\.\d+)?"
-_WITH_EDGES = re.compile(rf"(.+):({_NUMBER}(?:,{_NUMBER})*)")
-
-
-def _path_and_edges(argument: str) -> tuple[Path, list[float]]:
-    match = _WITH_EDGES.fullmatch(argument)
-    if match is None or Path(argument).exists():
-        return Path(argument), []
-    return Path(match[1]), [float(edge) for edge in match[2].split(",")]
-
-
-def read_condition_table(argument: str) -> ConditionTable:
-    """`argument` is a table's path, or `PATH:2,5,10` to put its numbers into ranges with these edges."""
-    return ConditionTable.read(*_path_and_edges(argument))
 
 
 def evaluate_scores(
@@ -45,7 +30,8 @@ def evaluate_scores(
         llrs = calibration.apply(scores)
     figures = evaluation.figures(scores, llrs)
     for argument in by:
-        table, beside = read_condition_table(argument), _path_and_edges(argument)[0].parent / "utt2spk"
+        path, edges = path_and_edges(argument)
+        table, beside = ConditionTable.read(path, edges), path.parent / "utt2spk"
         utt2spk = evaluation.utt2spk
         if table.is_of_speakers and beside.is_file():
             utt2spk = {**read_table(beside, (2,)), **utt2spk}

@@ -3,48 +3,29 @@
 import dataclasses
 import json
 import logging
-import tempfile
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePath
-from typing import Self
+from dataclasses import dataclass
+from pathlib import Path
 
 from pyspk.data.datadir import DataDir
-from pyspk.data.demo import is_synthetic
 from pyspk.data.entries import check_programs, has_audio
 from pyspk.data.held_out import choose_speakers, recordings_of, speakers_of, without_speakers
 from pyspk.data.opening import open_data
 from pyspk.data.validation import speaker_order_problem
 from pyspk.data.writing import write_data_dir
 from pyspk.evaluation.breakdown import read_condition_files
+from pyspk.evaluation.summary import SUMMARY_FILE, PartSummary, notes_on_test_set
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.outputs import check_outputs
 from pyspk.training.frontends import training_frontend, training_source
 from pyspk.training.recipe_config import Config
 from pyspk.trials.generation import make_trials
-from pyspk.trials.lists import Trials, find_id, match_ids, read_trials
+from pyspk.trials.matching import read_trials_of
 from pyspk.util.errors import UserError, first_few
-from pyspk.util.files import read_json
 
 log = logging.getLogger(__name__)
-_SUMMARY_FILE = "summary.json"
 _VALID_UTTERANCES_PER_SPEAKER = 40
-
-
-@dataclass(frozen=True)
-class PartSummary:
-    """What a reader of results on a data directory has to know. A directory of the user's own has none of it."""
-
-    trials_are_generated: bool = False
-    notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def read(cls, directory: Path) -> Self:
-        path = directory / _SUMMARY_FILE
-        stored_fields = read_json(path) if path.is_file() else {}
-        return cls(stored_fields.get("trials_are_generated", False), stored_fields.get("notes", []))
 
 
 @dataclass(frozen=True)
@@ -132,28 +113,6 @@ def _set_speakers_aside(config: Config, parts: dict[str, DataDir]) -> dict[str, 
     return parts
 
 
-def own_ids(names: Sequence[str], data: DataDir, may_be_speakers: bool = False) -> list[str]:
-    """The directory's own id for each name in a trial list, whether that has ids, paths or file names."""
-    known = {*data["utt2spk"], *(speakers_of(data) if may_be_speakers else ())}
-    stems = {key: PurePath(entry).stem for key, entry in data.tables.get("wav.scp", {}).items() if key in known}
-    uses = Counter(stems.values())
-    ids_by_stem = {stem: key for key, stem in stems.items() if uses[stem] == 1}
-
-    def own_id(name: str) -> str:
-        stem = find_id(name, ids_by_stem)
-        return find_id(name, known) or (ids_by_stem[stem] if stem else name)
-
-    wanted = "speaker or utterance" if may_be_speakers else "utterance"
-    return match_ids([own_id(name) for name in names], known, f"{wanted} in {data.path}")
-
-
-def _read_own_trials(path: Path, data: DataDir, label_column: str | None) -> Trials:
-    trials = read_trials(path, label_column)
-    trials.labels(path)
-    trials.enroll_ids, trials.test_ids = own_ids(trials.enroll_ids, data), own_ids(trials.test_ids, data)
-    return trials
-
-
 def _with_condition_tables(data: DataDir) -> DataDir:
     """Add the user's own utt2* and spk2* tables, so that the results can be split by them."""
     tables = {}
@@ -162,30 +121,6 @@ def _with_condition_tables(data: DataDir) -> DataDir:
         if kept := {key: value for key, value in table.items() if key in keys}:
             tables[name] = kept
     return DataDir(tables | data.tables, data.path)
-
-
-def trial_list_bytes(trials: Trials) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        trials.write(Path(folder, "trials"))
-        return Path(folder, "trials").read_bytes()
-
-
-def notes_on_test_set(test: DataDir, training_speakers: set[str], was_set_aside: bool = False) -> list[str]:
-    notes = []
-    if is_synthetic(test.path):
-        notes.append(
-            "These figures are from synthetic voices and say nothing about real speech. For your own data, run: "
-            "./run.sh --train-data DIR --test-data DIR"
-        )
-    if was_set_aside:
-        notes.append(f"The {len(speakers_of(test))} test speakers were set aside from the training data.")
-    if shared := sorted(speakers_of(test) & training_speakers):
-        notes.append(
-            f"{len(shared)} test speakers are also training speakers ({first_few(shared)}), so these error rates "
-            "are lower than they would be for unseen speakers."
-        )
-        log.warning(notes[-1])
-    return notes
 
 
 def prepare_data(config: Config, sources: Sources, target: Path) -> None:
@@ -206,14 +141,14 @@ def prepare_data(config: Config, sources: Sources, target: Path) -> None:
         size = f"{part}: {len(speakers_of(data))} speakers, {len(data['utt2spk'])} utterances"
         if part != "train":
             if part in own_lists:
-                trials = _read_own_trials(own_lists[part], data, sources.label_column)
+                trials = read_trials_of(own_lists[part], data, label_column=sources.label_column)
             else:
                 trials = make_trials(data, config.data.seed, config.data.max_trials)
             notes = (
                 [] if part == "valid" else notes_on_test_set(data, training_speakers, was_set_aside=not sources.tests)
             )
             summary = json.dumps(dataclasses.asdict(PartSummary(part not in own_lists, notes)))
-            other_files[part] = {"trials": trial_list_bytes(trials), _SUMMARY_FILE: summary.encode()}
+            other_files[part] = {"trials": trials.as_bytes(), SUMMARY_FILE: summary.encode()}
             size += f", {len(trials)} trials"
         log.info(size)
     for part, data in parts.items():

@@ -5,7 +5,6 @@ from pathlib import Path
 from pyspk.data.corpora import voxceleb
 from pyspk.data.tools import combine
 from pyspk.data.writing import write_data_dir
-from pyspk.steps.prepare_data import trial_list_bytes
 from pyspk.trials.lists import match_ids, read_trials
 
 
@@ -19,4 +18,4 @@ def prepare_voxceleb(vox1: Path, vox2: Path | None, trial_list: Path, target: Pa
     test_speakers = {utt2spk[key] for key in tested}
     train = data.subset([key for key, speaker in utt2spk.items() if speaker not in test_speakers])
     write_data_dir(train, target / "train")
-    write_data_dir(data.subset(tested), target / "test", [trial_list], {"trials": trial_list_bytes(trials)})
+    write_data_dir(data.subset(tested), target / "test", [trial_list], {"trials": trials.as_bytes()})

@@ -11,10 +11,13 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.data.held_out import speakers_of
 from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.few_shot import FewShotTask
 from pyspk.evaluation.figures import Evaluation, Figures, Measures
 from pyspk.evaluation.metrics import eer
 from pyspk.evaluation.selection import HeldOut, embeddings_digest, embeddings_file
 from pyspk.evaluation.sides import Embedded, Sides
+from pyspk.evaluation.summary import PartSummary, notes_on_test_set
+from pyspk.evaluation.test_set import TestSet
 from pyspk.inference.systems import build_system
 from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import check_directory, check_outputs
@@ -29,10 +32,8 @@ from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
 from pyspk.steps.extract import ExtractOptions, extract
-from pyspk.steps.few_shot import FewShotTask, frame_seconds
+from pyspk.steps.few_shot import crop_options, frame_seconds
 from pyspk.steps.fit_scoring import systems_of
-from pyspk.steps.prepare_data import PartSummary, notes_on_test_set
-from pyspk.steps.test_set import TestSet
 from pyspk.training.recipe_config import BackendConfig
 from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array
@@ -160,7 +161,7 @@ def _extract(
     enroll = extracted(test_set.enroll, "_enroll", options.extraction) if test_set.enroll else None
     crops = None
     if seconds := options.few_shot.seconds:
-        crops = extracted(test_set.data, f"_{seconds:g}s", options.few_shot.extract_options(model, options.extraction))
+        crops = extracted(test_set.data, f"_{seconds:g}s", crop_options(model, seconds, options.extraction))
     return _TestedModel(model, name, choice, system, test, enroll, crops)
 
 

@@ -87,6 +87,9 @@ class Trials:
                 fields[number : -1 : len(columns)] = column.tolist()
             yield b"".join(fields)[1:]
 
+    def as_bytes(self) -> bytes:
+        return b"".join(self._text_blocks(None))
+
     def write(self, target: str | Path, scores: Array | None = None) -> None:
         """Write Kaldi's lines: `enrol test score` with scores, and otherwise `enrol test label`."""
         with open_output(target) as file:

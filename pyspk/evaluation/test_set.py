@@ -8,11 +8,11 @@ from typing import Self
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.opening import open_data
-from pyspk.evaluation.breakdown import ConditionTable, condition_tables_in
-from pyspk.steps.evaluate import read_condition_table
-from pyspk.steps.prepare_data import PartSummary, own_ids
+from pyspk.evaluation.breakdown import ConditionTable, condition_tables_in, path_and_edges
+from pyspk.evaluation.summary import PartSummary
 from pyspk.trials.generation import make_enrolment_trials, make_trials
 from pyspk.trials.lists import Trials, find_id, read_trials
+from pyspk.trials.matching import read_trials_of
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +58,11 @@ class TestSet:
             trials = make_enrolment_trials(enroll, data) if enroll else make_trials(data)
             log.info("Made %d trials, of which %d are targets", len(trials), trials.labels().sum())
         else:
-            trials = read_trials(trials_file, label_column)
-            trials.labels(trials_file)
-            trials.enroll_ids = own_ids(trials.enroll_ids, enroll or data, may_be_speakers=enroll is not None)
-            trials.test_ids = own_ids(trials.test_ids, data)
+            trials = read_trials_of(trials_file, data, enroll, label_column)
         if trials_file == stored and PartSummary.read(data_dir).trials_are_generated:
             trials_file = None
 
-        named = [read_condition_table(argument) for argument in by]
+        named = [ConditionTable.read(*path_and_edges(argument)) for argument in by]
         found = condition_tables_in(data_dir, enroll_dir)
         tables = [*named, *(table for table in found if table.name not in {other.name for other in named})]
         test_set = cls(data, enroll, trials, trials_file, tables)
