@@ -7,6 +7,7 @@ import click
 from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
+    MODEL,
     PATH,
     config_options,
     job_options,
@@ -71,7 +72,7 @@ def convert_egs(
 @group.command("train-xvector")
 @config_options
 @_valid_data_option
-@click.option("--init", type=DIRECTORY, help="Fine-tune this model instead of starting afresh.")
+@click.option("--init", type=MODEL, help="Fine-tune this model instead of starting afresh.")
 @ngpu_option
 @click.argument("egs", type=DIRECTORY)
 @click.argument("model", type=PATH)
@@ -102,7 +103,7 @@ def train_xvector(
 @_valid_data_option
 @ngpu_option
 @click.argument("egs", type=DIRECTORY)
-@click.argument("init_model", type=DIRECTORY)
+@click.argument("init_model", type=MODEL)
 @click.argument("model", type=PATH)
 def train_meta(
     head: str,

@@ -30,7 +30,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         # Without a chunk cache HDF5 reads only the frames asked for.
         yield h5py.File(path, "r", rdcc_nbytes=0)
     except (OSError, KeyError) as error:
-        raise UserError(f"{path} is not a whole HDF5 file of egs: {error}") from None
+        raise UserError(f"{path} is not a complete HDF5 file of egs: {error}") from None
 
 
 def _joined(rows: Iterable[Array]) -> Iterator[Array]:

@@ -26,7 +26,7 @@ def _chunk_lengths(index: Index, config: BatchConfig, context: int) -> Array:
     if (shortest, longest) != config.chunk_frames:
         log.info("The egs are short, so chunks have %d to %d frames", shortest, longest)
     if short := int((index.length < shortest).sum()):
-        log.info("%d of %d utterances are shorter than %d frames and sit out", short, len(index), shortest)
+        log.info("%d of %d utterances are shorter than %d frames and are left out", short, len(index), shortest)
     return np.unique(np.linspace(shortest, longest, config.chunk_lengths).round().astype(np.int64))
 
 
@@ -89,7 +89,10 @@ class GroupSampler:
             )
         if left_out := len(index.speakers) - len(numbers):
             log.info(
-                "%d of %d speakers lack %d separate chunks and sit out", left_out, len(index.speakers), config.chunks
+                "%d of %d speakers lack %d separate chunks and are left out",
+                left_out,
+                len(index.speakers),
+                config.chunks,
             )
         if len(numbers) < config.speakers[1]:
             log.info("Only %d speakers take part, so no batch has more than that", len(numbers))

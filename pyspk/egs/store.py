@@ -97,7 +97,7 @@ class Egs(ABC):
         """(frames, dim)"""
 
     def read(self, chunks: Chunks) -> Array:
-        """(chunks, frames, dim), in `dtype`: a GPU converts it for nothing."""
+        """(chunks, frames, dim), in `dtype`: converting it is cheaper on the device."""
         batch = np.empty((len(chunks.rows), chunks.frames, self.dim), self.dtype)
         for slot, (row, start) in enumerate(zip(chunks.rows.tolist(), chunks.starts.tolist(), strict=True)):
             batch[slot] = self.read_row(row, start, chunks.frames)
@@ -107,17 +107,17 @@ class Egs(ABC):
 class Subset(Egs):
     """Some rows of other egs."""
 
-    def __init__(self, whole: Egs, rows: Array) -> None:
-        self._whole, self._rows = whole, rows
-        self.index, self.dim, self.frontend = whole.index.select(rows), whole.dim, whole.frontend
-        self.identity, self.is_waveform = f"{whole.identity}/{len(rows)}/{rows.sum()}", whole.is_waveform
-        self.holds_utterances, self.dtype = whole.holds_utterances, whole.dtype
+    def __init__(self, source: Egs, rows: Array) -> None:
+        self._source, self._rows = source, rows
+        self.index, self.dim, self.frontend = source.index.select(rows), source.dim, source.frontend
+        self.identity, self.is_waveform = f"{source.identity}/{len(rows)}/{rows.sum()}", source.is_waveform
+        self.holds_utterances, self.dtype = source.holds_utterances, source.dtype
 
     def read_row(self, row: int, start: int, frames: int) -> Array:
-        return self._whole.read_row(int(self._rows[row]), start, frames)
+        return self._source.read_row(int(self._rows[row]), start, frames)
 
     def read(self, chunks: Chunks) -> Array:
-        return self._whole.read(dataclasses.replace(chunks, rows=self._rows[chunks.rows]))
+        return self._source.read(dataclasses.replace(chunks, rows=self._rows[chunks.rows]))
 
 
 def with_enough_rows(egs: Egs, minimum: int) -> Egs:

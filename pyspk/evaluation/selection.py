@@ -1,6 +1,6 @@
 """A model's embeddings of held-out speakers, and choosing between systems on them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,7 @@ from pyspk.trials.lists import Trials, read_trials
 from pyspk.util.arrays import Array
 from pyspk.util.files import content_digest, stat_digest
 
-# A few speakers are a noisy judge, and several systems get a chance to be lucky.
+# An EER on a few speakers is noisy, and each further candidate is another chance of a false win.
 _CONFIDENCE = 0.99
 _LEAST_GAIN = 0.1
 # Resampling fewer speakers than this says nothing about other speakers.
@@ -62,8 +62,16 @@ class HeldOut:
         return system.score_trials(self.trials, self.vectors, self.vectors)
 
 
-def choose(scores: Mapping[str, Array], preferred: str, valid: HeldOut) -> str:
-    """`preferred`, unless the best other system has a tenth fewer errors and wins on nearly every resampling."""
+def choose(
+    score_candidates: Callable[[], Mapping[str, Array]], preferred: str, valid: HeldOut, prefers_parent: bool = False
+) -> str:
+    """`preferred`, unless the best other system has a tenth fewer errors and wins on nearly every resampling.
+
+    With `prefers_parent`, that is an initial model or its scoring. Too few speakers then keep it without any scores.
+    """
+    if prefers_parent and valid.speaker_count < FEWEST_TO_REPLACE_PARENT:
+        return preferred
+    scores = score_candidates()
     errors = {name: eer(values, valid.is_target) for name, values in scores.items()}
     if preferred not in scores:
         return min(errors, key=errors.__getitem__)

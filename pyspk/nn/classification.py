@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pyspk.nn.losses import AmSoftmax
-
 # Keeps the gradient of acos finite.
 _MAX_COSINE = 1 - 1e-6
 
@@ -27,25 +25,33 @@ class Softmax(nn.Module):
 
 
 class MarginSoftmax(nn.Module):
-    """AM-softmax takes the margin from the target's cosine; AAM-softmax adds it to the angle."""
+    """AM-softmax takes the margin from the target's cosine; AAM-softmax, which is `angular`, adds it to the angle."""
 
-    def __init__(self, dim: int, speakers: int, config: AmSoftmax) -> None:
+    def __init__(
+        self,
+        dim: int,
+        speakers: int,
+        angular: bool,
+        margin: float,
+        margin_warmup: float,
+        scale: float,
+        sub_centres: int,
+    ) -> None:
         super().__init__()
-        self.config = config
-        self.centres = nn.Parameter(torch.randn(speakers, config.sub_centres, dim) * dim**-0.5)
+        self.angular, self.margin, self.margin_warmup, self.scale = angular, margin, margin_warmup, scale
+        self.centres = nn.Parameter(torch.randn(speakers, sub_centres, dim) * dim**-0.5)
 
     def forward(self, outputs: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        config = self.config
-        margin = config.margin * (min(progress / config.margin_warmup, 1) if config.margin_warmup else 1)
+        margin = self.margin * (min(progress / self.margin_warmup, 1) if self.margin_warmup else 1)
         cosines = functional.normalize(outputs, dim=1) @ functional.normalize(self.centres, dim=2).flatten(0, 1).T
-        if config.sub_centres > 1:
-            cosines = cosines.unflatten(1, (-1, config.sub_centres)).amax(dim=2)
+        if (sub_centres := self.centres.shape[1]) > 1:
+            cosines = cosines.unflatten(1, (-1, sub_centres)).amax(dim=2)
         target = cosines.gather(1, labels[:, None]).clamp(-_MAX_COSINE, _MAX_COSINE)
-        if not config.margin_is_angle:
+        if not self.angular:
             penalised = target - margin
         else:
             angle = target.acos() + margin
             # Past pi the cosine would rise again and reward being wrong.
             penalised = torch.where(angle < torch.pi, angle.cos(), target - 1 + math.cos(margin))
-        loss = functional.cross_entropy(config.scale * cosines.scatter(1, labels[:, None], penalised), labels)
+        loss = functional.cross_entropy(self.scale * cosines.scatter(1, labels[:, None], penalised), labels)
         return loss, (cosines.argmax(dim=1) == labels).float().mean()

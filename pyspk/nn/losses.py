@@ -46,7 +46,7 @@ class AmSoftmax(Loss):
     def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module":
         from pyspk.nn.classification import MarginSoftmax
 
-        return MarginSoftmax(dim, speakers, self)
+        return MarginSoftmax(dim, speakers, self.margin_is_angle, **dict(self))
 
 
 @LOSSES.register("aam-softmax")

@@ -11,6 +11,7 @@ from pyspk.data.audio import AudioError, open_audio
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import has_audio
 from pyspk.data.held_out import speakers_of, speakers_to_spare
+from pyspk.data.utterances import duration
 from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT
 from pyspk.features import stored
 from pyspk.nn.gpus import has_nvidia_gpu
@@ -62,10 +63,9 @@ class Survey:
 
 def _measure_audio(data: DataDir, utterances: list[str]) -> tuple[list[float], list[int]]:
     seconds, rates = [], []
-    for segment in map(data.segment, utterances):
-        with suppress(AudioError), open_audio(data["wav.scp"][segment.recording]) as recording:
-            end = segment.end or sum(map(len, recording.blocks)) / recording.rate
-            seconds.append(end - segment.start)
+    for utterance in utterances:
+        with suppress(AudioError), open_audio(data["wav.scp"][data.recording(utterance)]) as recording:
+            seconds.append(duration(data, utterance))
             rates.append(recording.rate)
     return seconds, rates
 

@@ -70,9 +70,13 @@ class Backend:
         lda_dim: int | None,
         shrinkage: float = 0.0,
         with_plda: bool = True,
+        statistics: SpeakerStatistics | None = None,
     ) -> Self:
-        """`records` yields (speaker, vector), and is called twice so that the vectors need not fit in memory."""
-        statistics = SpeakerStatistics.gather(labelled_blocks(records()))
+        """`records` yields (speaker, vector), and is called twice so that the vectors need not fit in memory.
+
+        `statistics` are those of the records, if the caller has gathered them.
+        """
+        statistics = statistics or SpeakerStatistics.gather(labelled_blocks(records()))
         projection = estimate_lda(statistics, lda_dim, shrinkage)
         # LDA follows mean subtraction, so its offset is zero.
         lda = cls(statistics.mean.astype(np.float32), np.pad(projection, ((0, 0), (0, 1))).astype(np.float32))

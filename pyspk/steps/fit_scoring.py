@@ -14,7 +14,7 @@ from pyspk.data.entries import has_audio
 from pyspk.data.held_out import speakers_of
 from pyspk.data.opening import open_data
 from pyspk.data.tools import combine
-from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT, HeldOut, choose, embeddings_digest, embeddings_file
+from pyspk.evaluation.selection import HeldOut, choose, embeddings_digest, embeddings_file
 from pyspk.inference.calibrating import DegradedSpeech
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.systems import assemble_system, build_system
@@ -87,11 +87,11 @@ class _Fitting:
         return lambda: ((utt2spk[key], vector) for key, vector in checked_vectors(archive))
 
     def write_backend(self, folder: Path) -> None:
-        """The cohort is the mean embedding of each of the speakers who have most."""
+        """The cohort is the mean embedding of each of the speakers with the most embeddings."""
         settings, records = self.config.backend, self._training_records()
         with_plda = settings.lda_dim is not None or any(name.startswith("plda") for name in settings.systems)
-        Backend.train(records, settings.lda_dim, settings.shrinkage, with_plda).write_files(folder)
         speakers = SpeakerStatistics.gather(labelled_blocks(records()))
+        Backend.train(records, settings.lda_dim, settings.shrinkage, with_plda, speakers).write_files(folder)
         largest = np.argsort(-speakers.counts, kind="stable")[: settings.cohort_size]
         write_array(folder / COHORT_FILE, speakers.means[largest].astype(np.float32))
 
@@ -107,15 +107,16 @@ class _Fitting:
 
     def choose_system(self, folder: Path, valid: HeldOut, parent: Path | None) -> str:
         settings = self.config.backend
-        if parent and valid.speaker_count < FEWEST_TO_REPLACE_PARENT:
-            return _INHERITED
-        self.write_backend(folder)
-        choices = systems_of(self.model, settings, folder)
-        scores = {choice.name: valid.scores(assemble_system(choice, self.model, folder)) for choice in choices}
-        if parent is None:
-            return choose(scores, settings.preferred_system, valid)
-        scores[_INHERITED] = valid.scores(build_system(SystemChoice.read(parent), parent))
-        return choose(scores, _INHERITED, valid)
+
+        def score_systems() -> dict[str, Array]:
+            self.write_backend(folder)
+            choices = systems_of(self.model, settings, folder)
+            systems = {choice.name: assemble_system(choice, self.model, folder) for choice in choices}
+            if parent:
+                systems[_INHERITED] = build_system(SystemChoice.read(parent), parent)
+            return {name: valid.scores(system) for name, system in systems.items()}
+
+        return choose(score_systems, _INHERITED if parent else settings.preferred_system, valid, parent is not None)
 
     def inherit(self, parent: Path, folder: Path, valid: HeldOut) -> SystemChoice:
         """The parent's own scoring. It has not seen the training speakers either, so they too can calibrate it."""

@@ -57,11 +57,11 @@ def get_egs(config: Config, data: DataDir, target: Path, jobs: JobOptions, prefe
 
 def convert_egs(source: Path, target: Path, config: EgsConfig, min_chunks: int) -> None:
     def write(folder: Path) -> None:
-        whole = open_egs(source)
-        egs = with_enough_rows(whole, min_chunks)
+        all_egs = open_egs(source)
+        egs = with_enough_rows(all_egs, min_chunks)
         if not len(egs.index):
             raise UserError(f"no speaker in {source} has {min_chunks} chunks.")
-        log.info("Keeping %d of %d speakers", len(egs.index.speakers), len(whole.index.speakers))
+        log.info("Keeping %d of %d speakers", len(egs.index.speakers), len(all_egs.index.speakers))
         if config.format == "ark":
             ark.write_ark_dir(egs, folder, target, config)
         else:

@@ -49,7 +49,7 @@ def _complete_stored_features(data: DataDir, frontend: Frontend, archive_dir: Pa
 
 
 def _check_trials_have_speech(path: Path, frontend: Frontend) -> None:
-    """A list of the user's is scored whole or not at all, and that should be known before training."""
+    """A list of the user's is scored completely or not at all, and that should be known before training."""
     if not (path / "trials").is_file() or PartSummary.read(path).trials_are_generated:
         return
     trials, data = read_trials(path / "trials"), open_data(path)

@@ -11,6 +11,7 @@ from pyspk.util.errors import UserError
 from pyspk.util.files import check_format_version, write_bytes
 
 FORMAT_VERSION = 1
+LAST_CHECKPOINT, BEST_CHECKPOINT = "checkpoints/last.pt", "checkpoints/best.pt"
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

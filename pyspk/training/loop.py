@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from pyspk.jobs.ranks import usable_cores
 from pyspk.training import schedules
-from pyspk.training.checkpoints import read_checkpoint, write_checkpoint
+from pyspk.training.checkpoints import BEST_CHECKPOINT, LAST_CHECKPOINT, read_checkpoint, write_checkpoint
 from pyspk.training.config import RuntimeConfig
 from pyspk.training.feeder import prefetched
 from pyspk.training.objectives import Batch, Objective
@@ -74,7 +74,7 @@ class Trainer:
     ) -> None:
         self.objective, self.config, self._validate = objective, objective.config, validate
         self._runtime, self._ranks, self._device = runtime, ranks, objective.feeder.device
-        self._last, self._best = (directory / "checkpoints" / name for name in ("last.pt", "best.pt"))
+        self._last, self._best = directory / LAST_CHECKPOINT, directory / BEST_CHECKPOINT
         self._optimiser = schedules.build_optimiser(objective.parameters(), self.config)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=objective.dtype == torch.float16)
         if runtime.compile:
@@ -147,7 +147,7 @@ class Trainer:
             for name, value in figures.items():
                 self._board.add_scalar(f"progress/{name}", value, self.step)
 
-    def _judge(self, figures: Figures) -> None:
+    def _validate_and_keep(self, figures: Figures) -> None:
         """Validate, and keep the weights if they are the best so far, or within `tolerance` of the best."""
         self._ranks.share_buffers(self.objective)
         self.objective.eval()
@@ -229,7 +229,7 @@ class Trainer:
                 bar.set_postfix(means, refresh=False)
                 if self.step in validations:
                     bar.clear()
-                    self._judge(means)
+                    self._validate_and_keep(means)
                     self._sums.zero_()
                 if len(averaged) > 1 and self.step in averaged:
                     self._add_to_average()
@@ -239,7 +239,7 @@ class Trainer:
         if self._weight_sums:
             mean = {name: total / len(averaged) for name, total in self._weight_sums.items()}
             self.objective.load_state_dict(self.objective.state_dict() | mean)
-            self._judge({"averaged": len(averaged)})
+            self._validate_and_keep({"averaged": len(averaged)})
         if self._board:
             self._board.close()
         if self.history and self._ranks.leads:

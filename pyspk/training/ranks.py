@@ -1,4 +1,4 @@
-"""The processes of one training under torchrun. Alone, each call does the obvious thing."""
+"""The processes of one training under torchrun. With one process, nothing is communicated."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -22,6 +22,7 @@ from pyspk.nn.devices import choose_device
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.training import starting
+from pyspk.training.checkpoints import LAST_CHECKPOINT
 from pyspk.training.chunks import augmented_chunks
 from pyspk.training.config import LoopConfig, MetaConfig, RuntimeConfig, TrainConfig
 from pyspk.training.directory import claim_directory, note_history
@@ -131,7 +132,7 @@ class Training:
             log.info("%s is already trained with these settings and data", target)
             return
 
-        if init is not None and objective.classifier is not None:
+        if init is not None and objective.classifier is not None and not (target / LAST_CHECKPOINT).is_file():
             is_inherited = starting.inherit_classifier(objective.classifier, init, speakers)
             if not is_inherited and config.steps != 0:
                 starting.centre_classifier(objective)

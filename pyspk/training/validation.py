@@ -1,4 +1,4 @@
-"""Judging a network during training."""
+"""Validating a network during training."""
 
 import hashlib
 import logging

@@ -21,7 +21,7 @@ def is_import_path(name: str) -> bool:
 
 
 def check_trusted(import_path: str, user: str, trusted: Collection[str] = ()) -> None:
-    """Stored files may come from strangers, so code that they name runs only if the user has named it too."""
+    """Stored files may come from untrusted sources, so code that they name runs only if the user has named it too."""
     if import_path not in (*trusted, *os.environ.get(TRUST_VARIABLE, "").split(",")):
         raise UserError(
             f"{user} {import_path!r}, and loading it would run that code. "

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from pyspk.nn import metric
-from pyspk.nn.classification import MarginSoftmax
 from pyspk.nn.config import LossConfig
 
 
@@ -19,7 +18,7 @@ def two_way(target, other):
 
 
 def margin_loss(angle, centres, progress=1.0, **settings):
-    loss = MarginSoftmax(2, 2, LossConfig(scale=4, margin=0.3, **settings).entry)
+    loss = LossConfig(scale=4, margin=0.3, **settings).entry.classifier("", 2, 2)
     loss.centres.data = 3 * at(*centres).view(2, -1, 2)
     outputs = (5 * at(angle)).requires_grad_()
     value, _ = loss(outputs, torch.tensor([0]), progress)

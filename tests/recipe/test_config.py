@@ -48,5 +48,7 @@ def test_the_preferred_system_yields_only_to_a_clearly_better_one():
     valid, noise = HeldOut(None, None, first == second, (first, second), 0), rng.normal(size=len(first))
     preferred = noise + 2 * valid.is_target
     for_one_speaker = preferred + 9 * (valid.is_target & (first < 2))
-    assert choose({"a": preferred, "b": noise + 2.05 * valid.is_target, "c": for_one_speaker}, "a", valid) == "a"
-    assert choose({"a": preferred, "b": noise + 3 * valid.is_target}, "a", valid) == "b"
+    assert (
+        choose(lambda: {"a": preferred, "b": noise + 2.05 * valid.is_target, "c": for_one_speaker}, "a", valid) == "a"
+    )
+    assert choose(lambda: {"a": preferred, "b": noise + 3 * valid.is_target}, "a", valid) == "b"
