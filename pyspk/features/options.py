@@ -7,6 +7,7 @@ from typing import Any
 from pyspk.features.decibels import DecibelFbankOptions
 from pyspk.features.energy_vad import VadOptions
 from pyspk.features.interfaces import FeatureOptions, SpeechDetector
+from pyspk.features.interfaces import Listener as Listener
 from pyspk.features.silero import SileroOptions
 from pyspk.features.spectral import FbankOptions, MfccOptions, UnitFbankOptions
 from pyspk.features.spectral import SpectralOptions as SpectralOptions
