@@ -30,8 +30,9 @@ def frames_of(options: FeatureOptions, samples: Tensor) -> tuple[Tensor, Tensor]
     if isinstance(options, SpectralOptions):
         return _kaldi_frames(options, samples)
     size, shift = options.window_samples, options.shift_samples
-    padded = torch.cat([torch.zeros(size // 2), samples, torch.zeros(size // 2)])
-    count = (length_of(padded) - size) // shift + 1
+    edge = 0 if options.is_waveform else size // 2  # SpeechBrain centres its frames.
+    count = (length_of(samples) + 2 * edge - size + shift) // shift
+    padded = torch.cat([torch.zeros(edge), samples, torch.zeros(size)])
     return padded[windows_of(count, shift, size)], count
 
 

@@ -44,7 +44,8 @@ def _swap_last_axes(graph: Any, tensor: Any) -> Any:
 
 def _example(network: Network, batch: int, frames: int) -> Tensor:
     features = torch.randn(batch, frames, network.feature_dim, generator=torch.Generator().manual_seed(frames))
-    if (norm := network.input_norm) is None or norm.running_var is None or norm.running_mean is None:
+    norm = None if network.pretrained else network.input_norm
+    if norm is None or norm.running_var is None or norm.running_mean is None:
         return features
     return features * norm.running_var.sqrt() + norm.running_mean
 

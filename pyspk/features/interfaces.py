@@ -16,6 +16,7 @@ class FeatureOptions:
 
     kind: ClassVar[str] = "features"
     default_conf: ClassVar[str | None] = None
+    is_waveform: ClassVar[bool] = False  # Samples are as large as the audio, and compression would distort them.
 
     @property
     def dim(self) -> int:

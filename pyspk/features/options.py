@@ -8,6 +8,7 @@ from pyspk.features.decibels import DecibelFbankOptions
 from pyspk.features.energy_vad import VadOptions
 from pyspk.features.interfaces import FeatureOptions, SpeechDetector
 from pyspk.features.interfaces import Listener as Listener
+from pyspk.features.pretrained import SampleOptions, WhisperFbankOptions
 from pyspk.features.silero import SileroOptions
 from pyspk.features.spectral import FbankOptions, MfccOptions, UnitFbankOptions
 from pyspk.features.spectral import SpectralOptions as SpectralOptions
@@ -21,7 +22,8 @@ VOXCELEB_VAD = VadOptions(vad_energy_threshold=5.5, vad_frames_context=2, vad_pr
 
 FEATURE_KINDS = Registry("kind of features", FeatureOptions)
 FEATURE_KINDS.entries |= {
-    kind.kind: kind for kind in (MfccOptions, FbankOptions, UnitFbankOptions, DecibelFbankOptions)
+    kind.kind: kind
+    for kind in (MfccOptions, FbankOptions, UnitFbankOptions, DecibelFbankOptions, WhisperFbankOptions, SampleOptions)
 }
 SPEECH_DETECTORS = Registry("speech detector", SpeechDetector)
 SPEECH_DETECTORS.entries |= {ENERGY: VadOptions, "silero": SileroOptions}

@@ -80,8 +80,9 @@ def features_task(job: Job) -> None:
     settings = job.parameters["frontend"]
     frontend, lengths = Frontend.from_json(settings), {}
     samples: Counter[str] = Counter()
+    compress = job.parameters["compress"] and not frontend.audio_options().is_waveform
     with ExitStack() as stack:
-        feats = stack.enter_context(open_table(job.table(), job.parameters["compress"]))
+        feats = stack.enter_context(open_table(job.table(), compress))
         vads = stack.enter_context(open_table(job.table(".vad"))) if frontend.vad else None
         computed = _computed(job, frontend, samples)
         for key, features, voiced in tqdm(computed, "features", unit=" utt", disable=None, leave=False):

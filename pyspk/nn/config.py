@@ -3,18 +3,30 @@
 from collections.abc import Collection, Iterator
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, model_validator
 
 from pyspk.nn.constants import KALDI_BATCH_NORM_EPSILON
 from pyspk.nn.encoders import ENCODERS, OwnEncoder, TdnnLayers, Width, XVector
 from pyspk.nn.losses import LOSSES, Loss, OwnLoss
 from pyspk.nn.poolings import POOLINGS, OwnPooling, Statistics
 from pyspk.util.registry import Choice, ChoosingSettings, is_import_path
-from pyspk.util.settings import Unread
+from pyspk.util.settings import Settings, Unread
 
 POOLING_LAYER = -1
 MAX_DENSE_LAYERS = 16
 Join = Literal["concatenate", "compare", "correct"]
+
+
+class PretrainedConfig(Settings):
+    """`model` is hf://OWNER/NAME or a folder. It runs on `window` frames at a time, and only its first `layers`.
+
+    Training fills in `architecture` from the model's config.json.
+    """
+
+    model: str
+    layers: int | None = Field(default=None, gt=0, le=64)
+    window: int = Field(default=300, ge=20, le=3000, multiple_of=2)
+    architecture: dict[str, JsonValue] | None = None
 
 
 class NetworkConfig(ChoosingSettings):
@@ -23,6 +35,7 @@ class NetworkConfig(ChoosingSettings):
     choices: ClassVar = {"encoder": Choice(ENCODERS, OwnEncoder), "pooling": Choice(POOLINGS, OwnPooling)}
     record_keys: ClassVar[Collection[str]] = ("layers", "channels", "squeeze_excitation", "options", "relation_width")
 
+    pretrained: PretrainedConfig | None = Field(default=None, exclude_if=lambda pretrained: pretrained is None)
     encoder: str = "xvector"
     level_range: PositiveFloat | None = None
     normalise_input: bool = False
@@ -47,9 +60,12 @@ class NetworkConfig(ChoosingSettings):
 
     def unread(self) -> Iterator[Unread]:
         yield from super().unread()
+        if self.pretrained:
+            yield Unread(["level_range"], "a pretrained front end sets the level itself", ["pretrained"])
         if self.relation is None:
             yield Unread(["relation_width"], "the network has no relation module", ["relation"])
-        if not (self.is_tdnn or self.normalise_input or len(self.dense) > 1 or self.output in ("hidden", "normalised")):
+        has_dense_norms = len(self.dense) > 1 or self.output in ("hidden", "normalised")
+        if not (isinstance(self.chosen("encoder"), XVector) or self.normalise_input or has_dense_norms):
             reason = "it is for the batch norms of TDNN layers, dense layers and the input, and there are none"
             yield Unread(["norm_epsilon"], reason, ["encoder", "normalise_input", "dense", "output"])
 
@@ -59,8 +75,8 @@ class NetworkConfig(ChoosingSettings):
 
     @property
     def is_tdnn(self) -> bool:
-        """Whether the encoder is a TDNN without padding, like Kaldi's."""
-        return isinstance(self.chosen("encoder"), XVector)
+        """Whether the features go straight to a TDNN without padding, like Kaldi's."""
+        return self.pretrained is None and isinstance(self.chosen("encoder"), XVector)
 
     @property
     def layers(self) -> TdnnLayers:

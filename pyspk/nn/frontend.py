@@ -6,7 +6,14 @@ from torch import Tensor, nn
 
 from pyspk.features import decibels
 from pyspk.features.matrices import LOG_FLOOR
-from pyspk.features.options import DecibelFbankOptions, FbankOptions, FeatureOptions, MfccOptions, SpectralOptions
+from pyspk.features.options import (
+    DecibelFbankOptions,
+    FbankOptions,
+    FeatureOptions,
+    MfccOptions,
+    SampleOptions,
+    SpectralOptions,
+)
 from pyspk.util.errors import UserError
 
 _CHANNEL_TERMS = 8
@@ -99,11 +106,18 @@ class _DecibelFeatures(_MelFeatures):
         return levels.maximum(floor), _log_energy(frames - frames.mean(dim=2, keepdim=True))
 
 
+class _Samples(nn.Module):
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        return frames, _log_energy(frames)
+
+
 def frame_features(options: FeatureOptions) -> nn.Module | None:
     """The module from frames of samples to features and log energies. None for a user's own kind."""
     if isinstance(options, SpectralOptions):
         return _KaldiFeatures(options)
-    return _DecibelFeatures(options) if isinstance(options, DecibelFbankOptions) else None
+    if isinstance(options, DecibelFbankOptions):
+        return _DecibelFeatures(options)
+    return _Samples() if isinstance(options, SampleOptions) else None
 
 
 class BatchFeatures(nn.Module):

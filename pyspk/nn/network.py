@@ -1,4 +1,4 @@
-"""A speaker network: frame encoder, pooling and dense layers."""
+"""A speaker network: an optional pretrained front end, a frame encoder, pooling and dense layers."""
 
 import operator
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from torch.nn import functional
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.encoders import MAX_WEIGHTS
+from pyspk.nn.pretrained import PretrainedFrontEnd
 from pyspk.nn.relation import RelationModule
 from pyspk.nn.tdnn import Tdnn, TdnnLayer, kaldi_batch_norm
 from pyspk.util.errors import UserError
@@ -51,9 +52,18 @@ class Network(nn.Module):
         if not 0 < feature_dim <= MAX_FEATURE_DIM:
             raise UserError(f"a network takes 1 to {MAX_FEATURE_DIM:,} feature dimensions, not {feature_dim}.")
         self.config, self.feature_dim = config, feature_dim
-        self.input_norm = kaldi_batch_norm(feature_dim) if config.normalise_input else None
-        self.encoder: nn.Module = config.chosen("encoder").build(config.encoder, feature_dim)
+        self.pretrained = PretrainedFrontEnd(config.pretrained, feature_dim) if config.pretrained else None
+        input_dim = self.pretrained.output_dim if self.pretrained else feature_dim
+        self.input_norm = kaldi_batch_norm(input_dim) if config.normalise_input else None
+        self.encoder: nn.Module = config.chosen("encoder").build(config.encoder, input_dim)
         self.context: int = getattr(self.encoder, "context", 1)
+        if self.pretrained:
+            if self.pretrained.steps < self.context:
+                raise UserError(
+                    f"the encoder needs {self.context} frames, but a window gives {self.pretrained.steps}. "
+                    "Raise pretrained.window."
+                )
+            self.context = 1  # Short input is repeated to fill a window.
         self.pooling: nn.Module = config.chosen("pooling").build(config.pooling, self.encoder.output_dim)
         inputs = [cast(int, self.pooling.output_dim), *config.dense[:-1]]
         if sum(map(operator.mul, inputs, config.dense)) > MAX_WEIGHTS:
@@ -69,7 +79,7 @@ class Network(nn.Module):
 
     def _kaldi_style_modules(self) -> Iterator[nn.Module]:
         """Those that `norm_epsilon` and dropout concern."""
-        for part in (self.input_norm, self.encoder if self.config.is_tdnn else None, self.dense):
+        for part in (self.input_norm, self.encoder if isinstance(self.encoder, Tdnn) else None, self.dense):
             if part is not None:
                 yield from part.modules()
 
@@ -82,6 +92,9 @@ class Network(nn.Module):
 
     def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
+        batch = features.shape[0]
+        if self.pretrained:
+            features = self.pretrained(features)
         if self.config.level_range:
             # Each frame's bands as shares of its energy, which no change of level affects.
             features = features.log_softmax(dim=2).clamp_min(-self.config.level_range)
@@ -89,6 +102,8 @@ class Network(nn.Module):
             features = self.input_norm(features.flatten(0, 1)).view(features.shape)
         deferred = self._deferred_norm()
         frames = self.encoder(features) if deferred is None else self.encoder(features, normalised=False)
+        if self.pretrained:  # The encoder has seen each window alone, as in training. They are pooled together.
+            frames = frames.reshape(batch, -1, frames.shape[2])
         if self.training and self.config.pooling_noise:
             frames = frames + self.config.pooling_noise * torch.randn_like(frames)
         mask = None
