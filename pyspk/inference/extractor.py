@@ -77,7 +77,8 @@ class Extractor:
         max_chunk: int | None = None,
     ) -> None:
         card = ModelCard.read(model)
-        self.card = card = replace(card, max_chunk=max_chunk or card.max_chunk)
+        own_limit = card.network.chosen("encoder").max_chunk or card.max_chunk
+        self.card = card = replace(card, max_chunk=max_chunk or min(card.max_chunk, own_limit))
         if layer is not None and card.network.relation and layer != card.network.embedding_layer:
             raise UserError("a relation network's embedding is its last layer; its module could score no other.")
         if layer is not None and not POOLING_LAYER <= layer < len(card.network.dense):

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from pyspk.nn.statistics import Deviation, uniform_weights, weighted_moments
+from pyspk.util.errors import UserError
+
+_MULTI_QUERY_DEVIATION = Deviation(unbiased=False, epsilon=0.0, floor=1e-7)
 
 
 class AttentivePooling(nn.Module):
@@ -33,3 +36,32 @@ class AttentivePooling(nn.Module):
         if mask is not None:
             energies = energies.masked_fill(~mask, -torch.inf)
         return self.norm(deviation.with_mean(*weighted_moments(precise, energies.softmax(dim=1))))
+
+
+class MultiQueryPooling(nn.Module):
+    """Multi-query multi-head attentive statistics pooling (Zhao et al., 2022). A `width` of 0 means no hidden layer.
+
+    Head h takes channels h, h + heads, and so on. After a 2-D encoder, that is some channels at every frequency.
+    """
+
+    def __init__(self, channels: int, heads: int, queries: int, width: int, channel_weights: bool) -> None:
+        super().__init__()
+        if channels % heads:
+            raise UserError(f"the pooling's {heads} heads must divide the encoder's {channels} output channels.")
+        self.output_dim, self._heads, self._queries = 2 * queries * channels, heads, queries
+        attentions = heads * queries
+        outputs = queries * channels if channel_weights else attentions
+        # Grouped convolutions over one frame: each attention sees only its own head.
+        self.attention = nn.Sequential(nn.Conv1d(channels, attentions * width or outputs, 1, groups=heads))
+        if width:
+            self.attention.extend([nn.Tanh(), nn.Conv1d(attentions * width, outputs, 1, groups=attentions)])
+
+    def forward(self, frames: Tensor, mask: Tensor | None) -> Tensor:
+        batch, time, _ = frames.shape
+        by_head = frames.reshape(batch, time, -1, self._heads).transpose(2, 3)
+        energies = self.attention(by_head.flatten(2).mT).mT.float()
+        if mask is not None:
+            energies = energies.masked_fill(~mask, -torch.inf)
+        weights = energies.softmax(dim=1).reshape(batch, time, self._heads, self._queries, -1)
+        mean, variance = weighted_moments(by_head.float().unsqueeze(3), weights)
+        return _MULTI_QUERY_DEVIATION.with_mean(mean.flatten(1), variance.flatten(1))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pyspk.nn.padding import MaskedModule, run_masked, subsampled
 from pyspk.nn.pointwise import Pointwise
 from pyspk.nn.resnet import ResidualBlock, as_image, conv_norm
 
@@ -20,18 +21,24 @@ def _norm_relu(channels: int) -> list[nn.Module]:
 class Segments:
     """The stretches of SEGMENT_FRAMES frames, of which the last may be shorter.
 
-    `of_frame` (time,) numbers them. `context_weights` (time, segments) gives each one's mean plus the utterance's.
+    `of_frame` (time,) numbers them. `context_weights` (time, segments) gives each one's mean plus the utterance's;
+    with a `mask` of the real frames, it is (batch, time, segments).
     """
 
-    def __init__(self, frames: Tensor) -> None:
+    def __init__(self, frames: Tensor, mask: Tensor | None) -> None:
         time = frames.shape[2]
+        self.mask = None if mask is None else subsampled(mask, time)
         self.of_frame = torch.arange(time, device=frames.device) // SEGMENT_FRAMES
         numbers = torch.arange((time + SEGMENT_FRAMES - 1) // SEGMENT_FRAMES, device=frames.device)
         belongs = (self.of_frame.unsqueeze(1) == numbers.unsqueeze(0)).float()
-        self.context_weights = (belongs / belongs.sum(dim=0) + 1 / belongs.sum()).to(frames.dtype)
+        if self.mask is not None:
+            belongs = belongs * self.mask.unsqueeze(2)
+        is_real = belongs.sum(dim=-1, keepdim=True)
+        of_segment = belongs / belongs.sum(dim=-2, keepdim=True).clamp_min(1)
+        self.context_weights = (of_segment + is_real / is_real.sum(dim=-2, keepdim=True)).to(frames.dtype)
 
 
-class MaskedLayer(nn.Module):
+class ContextAwareLayer(nn.Module):
     """A TDNN layer whose output is scaled by a mask, which is computed once a segment."""
 
     def __init__(self, inputs: int, growth: int, dilation: int) -> None:
@@ -45,7 +52,7 @@ class MaskedLayer(nn.Module):
         """(batch, inputs, time) -> (batch, growth, time)"""
         hidden = self.bottleneck(frames)
         masks = self.mask((hidden @ segments.context_weights).mT)
-        return self.local(hidden) * masks.index_select(1, segments.of_frame).mT
+        return run_masked(self.local, hidden, segments.mask) * masks.index_select(1, segments.of_frame).mT
 
 
 class DenseBlock(nn.Module):
@@ -53,7 +60,9 @@ class DenseBlock(nn.Module):
 
     def __init__(self, inputs: int, layers: int, growth: int, dilation: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(MaskedLayer(inputs + number * growth, growth, dilation) for number in range(layers))
+        self.layers = nn.ModuleList(
+            ContextAwareLayer(inputs + number * growth, growth, dilation) for number in range(layers)
+        )
         gathered = inputs + layers * growth
         self.output_dim = gathered // 2
         self.transition = nn.Sequential(*_norm_relu(gathered), Pointwise(gathered, self.output_dim, bias=False))
@@ -65,7 +74,7 @@ class DenseBlock(nn.Module):
         return self.transition(frames)
 
 
-class CamPlusPlus(nn.Module):
+class CamPlusPlus(MaskedModule):
     def __init__(self, feature_dim: int, head_channels: int, channels: int, growth: int, blocks: Sequence[int]) -> None:
         super().__init__()
         self.head = nn.Sequential(
@@ -87,11 +96,11 @@ class CamPlusPlus(nn.Module):
         self.end = nn.Sequential(*_norm_relu(channels))
         self.output_dim = channels
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, time / 2, output_dim)"""
-        image = self.head(as_image(features))
-        frames = self.stem(image.transpose(2, 3).flatten(1, 2))
-        segments = Segments(frames)
+        image = run_masked(self.head, as_image(features), mask)
+        frames = run_masked(self.stem, image.transpose(2, 3).flatten(1, 2), mask)
+        segments = Segments(frames, mask)
         for block in self.blocks:
             frames = block(frames, segments)
         return self.end(frames).mT

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from pyspk.nn.padding import MaskedModule, masked_mean, run_masked
 from pyspk.nn.pointwise import Pointwise
 
 RES2_SCALE = 8
@@ -26,7 +27,7 @@ def _conv_block(
     return nn.Sequential(conv, activation, nn.BatchNorm1d(outputs))
 
 
-class SeRes2Block(nn.Module):
+class SeRes2Block(MaskedModule):
     def __init__(self, channels: int, dilation: int, padding: Padding = "zeros") -> None:
         super().__init__()
         width = channels // RES2_SCALE
@@ -36,17 +37,17 @@ class SeRes2Block(nn.Module):
             nn.Linear(channels, _BOTTLENECK), nn.ReLU(), nn.Linear(_BOTTLENECK, channels), nn.Sigmoid()
         )
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, channels, time) -> the same"""
         first, *groups = self.expand(frames).chunk(RES2_SCALE, dim=1)
         outputs = [first]
         for number, (branch, group) in enumerate(zip(self.branches, groups, strict=True)):
-            outputs.append(branch(group + outputs[-1] if number else group))
+            outputs.append(run_masked(branch, group + outputs[-1] if number else group, mask))
         hidden = self.merge(torch.cat(outputs, dim=1))
-        return frames + hidden * self.gate(hidden.mean(dim=2)).unsqueeze(2)
+        return frames + hidden * self.gate(masked_mean(hidden, mask, (2,))).unsqueeze(2)
 
 
-class Ecapa(nn.Module):
+class Ecapa(MaskedModule):
     """With `summed_inputs`, as in the paper, each block takes the sum of all before it, and otherwise the last."""
 
     def __init__(
@@ -67,16 +68,16 @@ class Ecapa(nn.Module):
         aggregate = _conv_block(len(dilations) * channels, output_dim)
         self.aggregate = aggregate if normalised_output else aggregate[:-1]
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, time, output_dim)"""
-        frames, outputs = self.stem(features.mT), []
+        frames, outputs = run_masked(self.stem, features.mT, mask), []
         for block in self.blocks:
-            outputs.append(block(frames))
+            outputs.append(block(frames, mask))
             frames = frames + outputs[-1] if self._summed_inputs else outputs[-1]
         return self.aggregate(torch.cat(outputs, dim=1)).mT
 
 
-class PaddedTdnn(nn.Module):
+class PaddedTdnn(MaskedModule):
     """An x-vector's frame layers with mirrored edges, leaky ReLU, and batch norm that scales and shifts."""
 
     def __init__(self, feature_dim: int, layers: Sequence[tuple[int, int, int]]) -> None:
@@ -88,6 +89,6 @@ class PaddedTdnn(nn.Module):
             self.output_dim = width
             self.context = max(self.context, dilation * (kernel // 2) + 1)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, time, output_dim)"""
-        return self.layers(features.mT).mT
+        return run_masked(self.layers, features.mT, mask).mT

@@ -1,6 +1,6 @@
 """The encoders that a config can name, each with its keys. This module does not import torch."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 MAX_WEIGHTS = 500_000_000
+RESNET34_BLOCKS = (3, 4, 6, 3)
 Width = Annotated[int, Field(gt=0, le=16_384)]
 Span = Annotated[int, Field(gt=0, le=1001)]
 TdnnLayers = tuple[tuple[Width, Span, Span], ...]
@@ -18,6 +19,10 @@ PLAIN_DEVIATION: dict[str, Any] = {"unbiased": True, "variance_floor": 1e-14}
 
 
 class Encoder(Entry):
+    """`max_chunk` is the most frames that it should embed at once, if it has a limit of its own."""
+
+    max_chunk: ClassVar[int | None] = None
+
     def build(self, name: str, feature_dim: int) -> "nn.Module":
         """A module from (batch, time, features) to (batch, time', output_dim)."""
         raise NotImplementedError
@@ -150,7 +155,41 @@ class ResNet34(Encoder):
     def build(self, name: str, feature_dim: int) -> "nn.Module":
         from pyspk.nn import resnet
 
-        return resnet.ResNet34(feature_dim, self.channels, self.squeeze_excitation)
+        return resnet.ResNet(feature_dim, self.channels, RESNET34_BLOCKS, False, self.squeeze_excitation)
+
+
+@ENCODERS.register("resnet")
+class ResNet(ResNet34):
+    """`blocks` counts the residual blocks of each stage. The defaults make ResNet50."""
+
+    blocks: tuple[Annotated[int, Field(gt=0, le=256)], ...] = Field(default=RESNET34_BLOCKS, min_length=1, max_length=5)
+    bottleneck: bool = True
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        # A block of either kind has at most 18 weights for each pair of its channels.
+        if sum(18 * count * (self.channels << stage) ** 2 for stage, count in enumerate(self.blocks)) > MAX_WEIGHTS:
+            raise ValueError(f"these blocks have over {MAX_WEIGHTS:,} weights, which is the limit")
+        return self
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn import resnet
+
+        return resnet.ResNet(feature_dim, self.channels, self.blocks, self.bottleneck, self.squeeze_excitation)
+
+
+@ENCODERS.register("redimnet")
+class ReDimNet(Encoder):
+    """The paper's sizes. b0 was made for 60 mel bins, and the others for 72."""
+
+    preset: ClassVar[dict[str, Any]] = {"pooling": "attentive", "dense": [192], "output": "linear"}
+    max_chunk: ClassVar[int | None] = 3000  # The memory of its self-attention grows with the square of the length.
+    size: Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6"] = "b2"
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn import redimnet
+
+        return redimnet.ReDimNet(feature_dim, redimnet.SIZES[self.size])
 
 
 @ENCODERS.register("rescnn")

@@ -58,6 +58,24 @@ class Attentive(Statistics):
         )
 
 
+@POOLINGS.register("mqmha")
+class MultiQueryMultiHead(Pooling):
+    """Each of `heads` groups of channels is pooled by `queries` attentions. The defaults are the paper's best.
+
+    With `attention_channels` an attention has a hidden layer. With `channel_weights` it weights each channel apart.
+    """
+
+    heads: int = Field(default=16, gt=0, le=256)
+    queries: int = Field(default=4, gt=0, le=16)
+    attention_channels: int = Field(default=0, ge=0, le=1024)
+    channel_weights: bool = False
+
+    def build(self, name: str, channels: int) -> "nn.Module":
+        from pyspk.nn.attention import MultiQueryPooling
+
+        return MultiQueryPooling(channels, self.heads, self.queries, self.attention_channels, self.channel_weights)
+
+
 @POOLINGS.register("mean")
 class Mean(Pooling):
     def build(self, name: str, channels: int) -> "nn.Module":

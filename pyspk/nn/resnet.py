@@ -1,15 +1,23 @@
-"""Two-dimensional residual encoders: thin ResNet-34, and Deep Speaker's ResCNN (Li et al., 2017)."""
+"""Two-dimensional residual encoders: thin ResNets (He et al., 2016), and Deep Speaker's ResCNN (Li et al., 2017)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
+from pyspk.nn.padding import MaskedModule, masked_mean, run_masked
+
+BOTTLENECK_EXPANSION = 4
 Stride = int | tuple[int, int]
 
 
 def as_image(features: Tensor) -> Tensor:
     """(batch, time, features) -> (batch, 1, time, features), laid out channels last, which has the fastest kernels."""
     return features.unsqueeze(3).permute(0, 3, 1, 2)
+
+
+def as_sequence(image: Tensor) -> Tensor:
+    """(batch, channels, time, frequency) -> (batch, time, frequency * channels)"""
+    return image.permute(0, 2, 3, 1).flatten(2)
 
 
 class _PointwiseConv2d(nn.Conv2d):
@@ -34,17 +42,19 @@ def _clipped_relu() -> nn.Module:
     return nn.Hardtanh(0, 20)
 
 
-class SqueezeExcitation(nn.Module):
+class SqueezeExcitation(MaskedModule):
     def __init__(self, channels: int) -> None:
         super().__init__()
         narrow = max(channels // 8, 1)
         self.gate = nn.Sequential(nn.Linear(channels, narrow), nn.ReLU(), nn.Linear(narrow, channels), nn.Sigmoid())
 
-    def forward(self, image: Tensor) -> Tensor:
-        return image * self.gate(image.mean(dim=(2, 3)))[:, :, None, None]
+    def forward(self, image: Tensor, mask: Tensor | None = None) -> Tensor:
+        return image * self.gate(masked_mean(image, mask, (2, 3)))[:, :, None, None]
 
 
-class ResidualBlock(nn.Module):
+class ResidualBlock(MaskedModule):
+    """Two 3x3 convolutions or, as a `bottleneck`, a narrow one between two of 1x1."""
+
     def __init__(
         self,
         inputs: int,
@@ -52,38 +62,49 @@ class ResidualBlock(nn.Module):
         stride: Stride,
         activation: Callable[[], nn.Module] = _relu,
         excite: bool = False,
+        bottleneck: bool = False,
     ) -> None:
         super().__init__()
-        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride), activation(), conv_norm(outputs, outputs, 3))
+        if bottleneck:
+            width = outputs // BOTTLENECK_EXPANSION
+            layers = [conv_norm(inputs, width, 1), activation(), conv_norm(width, width, 3, stride), activation()]
+            self.body = nn.Sequential(*layers, conv_norm(width, outputs, 1))
+        else:
+            layers = [conv_norm(inputs, outputs, 3, stride), activation()]
+            self.body = nn.Sequential(*layers, conv_norm(outputs, outputs, 3))
         if excite:
             self.body.append(SqueezeExcitation(outputs))
         self.shortcut = nn.Identity() if (inputs, stride) == (outputs, 1) else conv_norm(inputs, outputs, 1, stride)
         self.activation = activation()
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.activation(self.body(image) + self.shortcut(image))
+    def forward(self, image: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.activation(run_masked(self.body, image, mask) + self.shortcut(image))
 
 
-class _ImageEncoder(nn.Module):
+class _ImageEncoder(MaskedModule):
     def __init__(self, layers: list[nn.Module], feature_dim: int, channels: int, stride: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(*layers)
         self.output_dim = channels * -(-feature_dim // stride)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, features) -> (batch, time / stride, output_dim)"""
-        return self.layers(as_image(features)).permute(0, 2, 3, 1).flatten(2)
+        return as_sequence(run_masked(self.layers, as_image(features), mask))
 
 
-class ResNet34(_ImageEncoder):
-    def __init__(self, feature_dim: int, channels: int, excite: bool) -> None:
+class ResNet(_ImageEncoder):
+    """`blocks` counts those of each stage. A stage after the first doubles the channels and strides by 2."""
+
+    def __init__(self, feature_dim: int, channels: int, blocks: Sequence[int], bottleneck: bool, excite: bool) -> None:
         layers: list[nn.Module] = [conv_norm(1, channels, 3), _relu()]
         inputs = channels
-        for stage, blocks in enumerate((3, 4, 6, 3)):
-            for block in range(blocks):
-                layers.append(ResidualBlock(inputs, channels << stage, 2 if stage and not block else 1, _relu, excite))
-                inputs = channels << stage
-        super().__init__(layers, feature_dim, inputs, stride=8)
+        for stage, count in enumerate(blocks):
+            outputs = (channels << stage) * (BOTTLENECK_EXPANSION if bottleneck else 1)
+            for block in range(count):
+                stride = 2 if stage and not block else 1
+                layers.append(ResidualBlock(inputs, outputs, stride, _relu, excite, bottleneck))
+                inputs = outputs
+        super().__init__(layers, feature_dim, inputs, stride=2 ** (len(blocks) - 1))
 
 
 class ResCnn(_ImageEncoder):
