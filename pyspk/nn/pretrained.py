@@ -137,7 +137,10 @@ def cut_windows(features: Tensor, width: int) -> Tensor:
 
 
 class PretrainedFrontEnd(nn.Module):
-    """Its weights are random until they are loaded. `steps` is the number of outputs for a window."""
+    """`model` is frozen unless training gives it a rate, and its weights are random until they are loaded.
+
+    `steps` is the number of outputs for a window.
+    """
 
     def __init__(self, config: PretrainedConfig, feature_dim: int) -> None:
         super().__init__()
@@ -152,7 +155,7 @@ class PretrainedFrontEnd(nn.Module):
             raise UserError(f"the architecture of {config.model} is not valid ({error!r}).") from None
         if weights > MAX_PRETRAINED_WEIGHTS:
             raise UserError(f"{config.model} has over {MAX_PRETRAINED_WEIGHTS:,} weights, which is the limit.")
-        self.model = model_class(model_config).eval()
+        self.model = model_class(model_config).eval().requires_grad_(False)
         self._family.drop_final_norm(self.model)
         with torch.no_grad():
             states = self.hidden_states(torch.zeros(1, config.window, feature_dim))
