@@ -15,11 +15,19 @@ from pyspk.inference.voices import Voice
 from pyspk.model.card import ModelCard
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.system import System
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 NO_CALIBRATION = "the model has no calibration. Run pyspk calibrate MODEL FOLDER on recordings of some speakers"
 # The share of impostors whom `identify` may name, however many people are enrolled.
 IDENTIFY_FALSE_ACCEPTS = 0.02
+# From this many enrolled speakers, the runners-up show how high an impostor scores, and the head count stops counting.
+_LEAST_COHORT = 20
+RUNNERS_UP = 63
+# A threshold that is fitted to so few scores is noisy, and real tails are heavier than a normal one. So it aims lower.
+_COHORT_FALSE_ACCEPTS = 0.005
+# An enrolment is refused as another person's only if that is twenty times as likely.
+_OTHER_VOICE_LLR = -3.0
 _LEAST_SPEECH_SECONDS = 0.25
 _MOST_OTHER_SOUND = 0.5
 _MOST_TONE_SECONDS = 0.15
@@ -65,6 +73,17 @@ def identification_margin(calibration: Calibration, enrolled: int) -> float:
         return shared_prior
     impostors = NormalDist(*calibration.stranger_llrs)
     return max(shared_prior, calibration.caution, impostors.inv_cdf(1 - IDENTIFY_FALSE_ACCEPTS / enrolled))
+
+
+def cohort_threshold(ranked: Array, enrolled: int) -> float:
+    """What the best of `enrolled` impostors seldom reaches. `ranked` has a voice's highest scores, in falling order.
+
+    Whoever speaks, the runners-up are impostors. A normal tail is fitted to their scores by rank, and extrapolated.
+    """
+    runners_up, normal = ranked[1 : RUNNERS_UP + 1], NormalDist()
+    quantiles = [-normal.inv_cdf((rank - 0.5) / enrolled) for rank in range(2, len(runners_up) + 2)]
+    deviation, mean = np.polyfit(quantiles, runners_up, 1)
+    return float(mean - deviation * normal.inv_cdf(_COHORT_FALSE_ACCEPTS / enrolled))
 
 
 class Decider:
@@ -121,11 +140,22 @@ class Decider:
         reason = self.problem(Voice.mean(enrolled)) or self.problem(tested)
         return Verification(score, llr, threshold, None if reason else llr >= threshold, reason)
 
-    def identify(self, gallery: Gallery, voice: Voice, p_target: float = 0.5) -> Identification:
+    def is_another_voice(self, enrolled: Sequence[Voice], tested: Voice) -> bool:
+        """Whether `tested` must not be added to a speaker's `enrolled` recordings."""
+        llr = self.verify(enrolled, tested).llr
+        return llr is not None and llr < _OTHER_VOICE_LLR
+
+    def identify(
+        self, gallery: Gallery, voice: Voice, p_target: float = 0.5, enrolled: int | None = None
+    ) -> Identification:
+        """`gallery` may hold only the nearest of all the `enrolled` speakers."""
         calibration, llrs = self.require_calibration(), gallery.compare(voice)[1]
         assert llrs is not None
-        threshold = _prior_threshold(p_target) + identification_margin(calibration, len(llrs))
-        order = np.argsort(-llrs, kind="stable")
+        order, enrolled = np.argsort(-llrs, kind="stable"), enrolled or len(llrs)
+        least = identification_margin(calibration, min(enrolled, _LEAST_COHORT))
+        if enrolled >= _LEAST_COHORT:
+            least = max(least, cohort_threshold(llrs[order], enrolled))
+        threshold = _prior_threshold(p_target) + least
         candidates = list(zip(gallery.names[order].tolist(), llrs[order].tolist(), strict=True))
         nearest, llr = candidates[0]
         reason = self.problem(voice)
