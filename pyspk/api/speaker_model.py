@@ -1,24 +1,41 @@
 """What `pyspk.load` returns."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pyspk.api.checks import PathLike, integer, numbers
+from pyspk.api.embedding import Embedding
+from pyspk.data.audio import AudioError
+from pyspk.data.opening import open_data
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.segmenters import GivenSegments, SileroSegmenter, Spans
 from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn
 from pyspk.inference.audio_inputs import Audio, as_recordings, is_list_of_recordings, name_of, sample_blocks
 from pyspk.inference.decision import Identification, Verification
-from pyspk.inference.enrolments import Enrolments
-from pyspk.inference.gallery import Gallery
+from pyspk.inference.enrolments import new_name
+from pyspk.inference.labelled_voices import embedding_size, voice_of_embedding, voices_by_speaker
 from pyspk.inference.loaded_model import LoadedModel
+from pyspk.inference.recogniser import CANDIDATES, EnrolmentReport, Recogniser, Sourced
 from pyspk.inference.voices import Voice
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
+_DIRECTORIES_IN_MEMORY = 16
+
+Speech = Audio | Embedding
+
+
+def _source(speech: Speech) -> str:
+    if isinstance(speech, Embedding):
+        return speech.source
+    return os.fspath(speech) if isinstance(speech, str | os.PathLike) else ""
 
 
 class SpeakerModel:
@@ -26,16 +43,17 @@ class SpeakerModel:
 
     def __init__(self, model: LoadedModel) -> None:
         self._model, self.directory = model, model.directory
-        self._last_gallery: tuple[tuple[int, ...], Gallery] | None = None
+        self._recognisers = lru_cache(_DIRECTORIES_IN_MEMORY)(partial(Recogniser, model))
 
     @property
     def sample_rate(self) -> int:
         return self._model.sample_rate
 
-    def _recordings(self, audio: Audio | Sequence[Audio]) -> list[Audio]:
+    def _recordings(self, audio: Any) -> list[Any]:
+        """One recording or a list of them, as a list. Each is audio or an `Embedding`."""
         return as_recordings(audio, channel_is_chosen=self._model.channel is not None)
 
-    def _one_recording(self, audio: Audio) -> Audio:
+    def _one_recording(self, audio: Any) -> Any:
         if is_list_of_recordings(audio):
             raise UserError("one recording is tested at a time, not a list of them.")
         return self._recordings(audio)[0]
@@ -49,42 +67,112 @@ class SpeakerModel:
         embeddings = self._model.embeddings(self._recordings(audio), sample_rate)
         return np.array(embeddings) if is_list_of_recordings(audio) else embeddings[0]
 
+    @cached_property
+    def _embedding_size(self) -> int:
+        return embedding_size(self._model)
+
+    def _voice_of(self, embedding: Embedding) -> Voice:
+        values = numbers(embedding.values, "an embedding", {1: "(dim,)"})
+        frames = None if embedding.frames is None else integer(embedding.frames, "frames", 1)
+        return voice_of_embedding(values, frames, self._embedding_size, embedding.source)
+
+    def _voices(self, speech: Speech | Sequence[Speech], sample_rate: int | None) -> list[Sourced]:
+        parts = self._recordings(speech)
+        audio = [part for part in parts if not isinstance(part, Embedding)]
+        of_audio = iter(self._model.voices(audio, sample_rate) if audio else ())
+        return [
+            (self._voice_of(part) if isinstance(part, Embedding) else next(of_audio), _source(part)) for part in parts
+        ]
+
+    def _tested_voice(self, speech: Speech, sample_rate: int | None) -> Voice:
+        return self._voices([self._one_recording(speech)], sample_rate)[0][0]
+
+    def _recogniser(self, enrolments: PathLike) -> Recogniser:
+        return self._recognisers(Path(enrolments))
+
     def verify(
-        self, a: Audio | Sequence[Audio], b: Audio, sample_rate: int | None = None, p_target: float = 0.5
+        self, a: Speech | Sequence[Speech], b: Speech, sample_rate: int | None = None, p_target: float = 0.5
     ) -> Verification:
         """Is `b` spoken by the speaker of `a`? `p_target` is how likely that is beforehand."""
-        *enrolled, tested = self._model.voices([*self._recordings(a), self._one_recording(b)], sample_rate)
+        both = [*self._recordings(a), self._one_recording(b)]
+        *enrolled, tested = (voice for voice, _ in self._voices(both, sample_rate))
         return self._model.decider.verify(enrolled, tested, p_target)
 
     def enroll(
-        self, enrolments: str | Path, name: str, audio: Audio | Sequence[Audio], sample_rate: int | None = None
+        self,
+        enrolments: PathLike,
+        name: str,
+        audio: Speech | Sequence[Speech],
+        sample_rate: int | None = None,
+        *,
+        force: bool = False,
     ) -> int:
-        """Add recordings of `name` to a directory of enrolments. Returns how many that speaker now has."""
-        voices = self._model.voices(self._recordings(audio), sample_rate)
-        for problem in filter(None, (voice.problem for voice in voices)):
-            log.warning("%s, so %s may not be recognised", problem, name)
-        return Enrolments(Path(enrolments), self._model.identity).add(name, voices)
+        """Add recordings of `name` to a directory of enrolments. Returns how many that speaker now has.
 
-    def _gallery(self, enrolments: str | Path) -> Gallery:
-        """The enrolled speakers are prepared once, and again only when they change."""
-        version, cached = Enrolments(Path(enrolments)).version(), self._last_gallery
-        if cached is None or cached[0] != version:
-            self._last_gallery = cached = version, self._model.gallery(Path(enrolments))
-        return cached[1]
+        A voice that is unlike the name's own, or is enrolled under another name, is refused unless `force` is set.
+        """
+        recogniser = self._recogniser(enrolments)
+        return recogniser.enroll(new_name(name), self._voices(audio, sample_rate), force)
+
+    def _usable_voices(self, name: str, speech: Speech | Sequence[Speech], sample_rate: int | None) -> list[Sourced]:
+        voices = []
+        for part in self._recordings(speech):
+            try:
+                voices += self._voices(part, sample_rate)
+            except AudioError as error:
+                log.warning("Skipped a recording of %s: %s", name, error)
+        return voices
+
+    def enroll_all(
+        self,
+        enrolments: PathLike,
+        speakers: PathLike | Mapping[str, Speech | Sequence[Speech]],
+        sample_rate: int | None = None,
+        *,
+        force: bool = False,
+        path_root: PathLike = ".",
+        name_pattern: str | None = None,
+    ) -> EnrolmentReport:
+        """Enrol many speakers. One whom `enroll` would refuse is left out, and is in the result's `refused`.
+
+        Args:
+            enrolments: The directory of enrolments.
+            speakers: A data directory, a folder with a sub-folder a speaker, or each name's recordings or embeddings.
+            sample_rate: That of samples in arrays. By default it is the model's own.
+            force: Do not check whose the voices are. All are then enrolled in one transaction.
+            path_root: Where the relative paths in a data directory start.
+            name_pattern: For a folder whose file names hold the speaker, such as "{speaker}-*".
+        """
+        recogniser = self._recogniser(enrolments)
+        recogniser.enrolments.check_usable()
+        if isinstance(speakers, Mapping):
+            voices = {name: self._usable_voices(new_name(name), own, sample_rate) for name, own in speakers.items()}
+        else:
+            voices = voices_by_speaker(self._model, open_data(Path(speakers), Path(path_root), name_pattern))
+        return recogniser.enroll_all(voices, force)
+
+    def verify_enrolled(
+        self, enrolments: PathLike, name: str, audio: Speech, sample_rate: int | None = None, p_target: float = 0.5
+    ) -> Verification:
+        """Is this the enrolled speaker `name`? `p_target` is how likely that is beforehand."""
+        return self._recogniser(enrolments).verify(name, self._tested_voice(audio, sample_rate), p_target)
 
     def identify(
-        self, enrolments: str | Path, audio: Audio, sample_rate: int | None = None, p_target: float = 0.5
+        self,
+        enrolments: PathLike,
+        audio: Speech,
+        sample_rate: int | None = None,
+        p_target: float = 0.5,
+        *,
+        top: int = CANDIDATES,
     ) -> Identification:
-        """Which enrolled speaker is this, if any? `p_target` is how likely it is to be one of them."""
-        gallery = self._gallery(enrolments)
-        [voice] = self._model.voices([self._one_recording(audio)], sample_rate)
-        return self._model.decider.identify(gallery, voice, p_target)
+        """Which enrolled speaker is this, if any? `p_target` is how likely it is to be one of them.
 
-    def identify_embedding(
-        self, enrolments: str | Path, embedding: Array, frames: int, p_target: float = 0.5
-    ) -> Identification:
-        """As `identify`, for this model's embedding (dim,) of `frames` frames of speech."""
-        return self._model.decider.identify(self._gallery(enrolments), Voice(embedding, frames), p_target)
+        The result has the `top` best candidates.
+        """
+        recogniser = self._recogniser(enrolments)
+        recogniser.check_can_identify()
+        return recogniser.identify(self._tested_voice(audio, sample_rate), p_target, integer(top, "top", 1))
 
     def diarize(
         self,
@@ -123,7 +211,7 @@ class SpeakerModel:
 
         count = SpeakerCount.given(num_speakers, min_speakers, max_speakers)
         segmenter = SileroSegmenter(max_pause) if segments is None else GivenSegments.checked(segments)
-        gallery = None if enrolments is None else self._gallery(enrolments)
+        gallery = None if enrolments is None else self._model.gallery(Path(enrolments))
         diarizer = Diarizer(self._model, segmenter, Clustering(method, scoring, threshold), gallery, progress)
         loader = diarizer.loader()
         turns = diarizer(sample_blocks(self._one_recording(audio), sample_rate, loader), name_of(audio), count)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
     FILE,
-    PATH,
+    MODEL,
     PROBABILITY,
     device_option,
     job_options,
@@ -24,13 +25,30 @@ from pyspk.cli.common import (
 from pyspk.util.errors import UserError
 
 if TYPE_CHECKING:
+    from pyspk.api.embedding import Embedding
+    from pyspk.api.speaker_model import Speech
     from pyspk.inference.decision import Identification
 
 group = click.Group()
-_model_argument = click.argument("model")
-_channel_option = click.option(
+model_argument = click.argument("model", type=MODEL)
+channel_option = click.option(
     "--channel", type=click.IntRange(min=0), help="The channel to take from audio with several.  [default: the model's]"
 )
+
+
+def read_embeddings(rspecifier: str, model: Path) -> "list[Embedding]":
+    """With their frames of speech, if pyspk extract left those beside them."""
+    from pyspk.api.embedding import Embedding
+    from pyspk.kaldi.specifiers import parse_rspecifier
+    from pyspk.kaldi.text_tables import read_counts
+    from pyspk.scoring.vectors import checked_vectors
+    from pyspk.steps.extract import check_same_model
+
+    path = Path(parse_rspecifier(rspecifier).name)
+    check_same_model(model, path)
+    beside = path.parent / "utt2num_frames"
+    frames = read_counts(beside) if os.path.isfile(beside) else {}  # noqa: PTH113 (a command may be too long for a name)
+    return [Embedding(values, frames.get(key), key) for key, values in checked_vectors(rspecifier)]
 
 
 @group.command()
@@ -40,12 +58,12 @@ _channel_option = click.option(
 @click.option("--cmn/--no-cmn", default=True, help="--no-cmn is for features that are already normalised.")
 @click.option("--vad/--no-vad", default=True, help="--no-vad keeps every frame.")
 @click.option("--trust-feats", is_flag=True, help="Use a feats.scp of unknown settings although there is audio.")
-@_channel_option
+@channel_option
 @click.option("--layer", type=int, help="The dense layer to take, from 0; -1 is pooling.  [default: the model's]")
 @click.option(
     "--chunk-size", type=int, help="Average the embeddings of chunks of this many frames.  [default: the model's]"
 )
-@click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, and average them.")
+@click.option("--crops", type=COUNT, help="Embed this many evenly spaced crops, up to 1,000, and average them.")
 @click.option("--crop-frames", type=COUNT, default=200, help="The length of a crop.")
 @click.option("--keep-crops", is_flag=True, help="Write the crops' embeddings as a matrix.")
 @click.option("--npz", is_flag=True, help="Also write xvector.npz, with the arrays ids and embeddings.")
@@ -59,7 +77,7 @@ _channel_option = click.option(
 @click.option("--use-gpu", type=bool, help="Kaldi's way to say --device cuda or --device cpu.")
 @kaldi_option("--cache-capacity")
 @kaldi_option("--stage")
-@click.argument("model", type=DIRECTORY)
+@model_argument
 @click.argument("data", type=DIRECTORY)
 @click.argument("out")
 def extract(
@@ -91,15 +109,38 @@ def extract(
 @group.command()
 @json_option
 @click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability of one speaker.")
-@_channel_option
+@click.option("--enrolments", type=DIRECTORY, help="A is the name of a speaker who is enrolled here.")
+@click.option("--embeddings", is_flag=True, help="Each recording is a table of embeddings. That of B holds one.")
+@channel_option
 @device_option
-@_model_argument
-@click.argument("a", type=FILE)
-@click.argument("b", type=FILE)
-def verify(as_json: bool, p_target: float, channel: int | None, device: str, model: str, a: Path, b: Path) -> None:
-    """Decide whether two recordings have the same speaker."""
+@model_argument
+@click.argument("a")
+@click.argument("b")
+def verify(
+    as_json: bool,
+    p_target: float,
+    enrolments: Path | None,
+    embeddings: bool,
+    channel: int | None,
+    device: str,
+    model: Path,
+    a: str,
+    b: str,
+) -> None:
+    """Decide whether two recordings have the same speaker, or whether a recording is of an enrolled one."""
+
+    def speech(name: str) -> "list[Speech]":
+        return [*read_embeddings(name, model)] if embeddings else [FILE(name)]
+
+    first, tested = [] if enrolments else speech(a), speech(b)
+    if len(tested) > 1:
+        raise UserError(f"{b} holds {len(tested)} embeddings, and verify tests one. For lists, see pyspk score.")
     device = "cpu" if device == "auto" else device  # Starting a GPU takes longer than a pair does on a CPU.
-    result = pyspk.load(model, device, channel=channel).verify(a, b, p_target=p_target)
+    loaded = pyspk.load(model, device, channel=channel)
+    if enrolments:
+        result = loaded.verify_enrolled(enrolments, a, tested[0], p_target=p_target)
+    else:
+        result = loaded.verify(first, tested[0], p_target=p_target)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(result)))
     elif result.same_speaker is None:
@@ -112,76 +153,50 @@ def verify(as_json: bool, p_target: float, channel: int | None, device: str, mod
         )
 
 
-@group.command()
-@_channel_option
-@device_option
-@_model_argument
-@click.argument("enrolments", type=PATH)
-@click.argument("name")
-@click.argument("audio", type=FILE, nargs=-1, required=True)
-def enroll(channel: int | None, device: str, model: str, enrolments: Path, name: str, audio: tuple[Path, ...]) -> None:
-    """Add recordings of the speaker NAME to the directory ENROLMENTS."""
-    count = pyspk.load(model, device, channel=channel).enroll(enrolments, name, audio)
-    click.echo(f"Recordings enrolled for {name}: {count}")
-
-
-@group.command()
-@json_option
-@click.argument("enrolments", type=DIRECTORY)
-def enrolled(as_json: bool, enrolments: Path) -> None:
-    """List who is enrolled, and with how many recordings."""
-    from pyspk.inference.enrolments import Enrolments
-
-    counts = {name: len(voices) for name, voices in Enrolments(enrolments).speakers().items()}
-    for line in [json.dumps(counts)] if as_json else (f"{name} {counts[name]}" for name in sorted(counts)):
-        click.echo(line)
-
-
-@group.command()
-@click.argument("enrolments", type=DIRECTORY)
-@click.argument("name")
-def forget(enrolments: Path, name: str) -> None:
-    """Remove the speaker NAME, and all that is stored of their voice."""
-    from pyspk.inference.enrolments import Enrolments
-
-    click.echo(f"Recordings forgotten for {name}: {Enrolments(enrolments).forget(name)}")
-
-
-def _answer(result: "Identification") -> str:
+def _answer(result: "Identification", show_all: bool) -> str:
     if result.reason:
         return f"no decision: {result.reason}"
     nearest, llr = result.candidates[0]
-    return f"{result.speaker or 'unknown'} (nearest {nearest}, log-likelihood ratio {llr:.2f})"
+    others = "".join(f"; then {name}, {llr:.2f}" for name, llr in result.candidates[1:] if show_all)
+    return f"{result.speaker or 'unknown'} (nearest {nearest}, log-likelihood ratio {llr:.2f}{others})"
 
 
 @group.command()
 @json_option
 @click.option("--p-target", type=PROBABILITY, default=0.5, help="The prior probability that the voice is enrolled.")
-@_channel_option
+@click.option("--top", type=COUNT, help="Show this many candidates.  [default: 1, or 5 with --json]")
+@click.option("--embeddings", is_flag=True, help="Each AUDIO is a table of embeddings.")
+@channel_option
 @device_option
-@_model_argument
+@model_argument
 @click.argument("enrolments", type=DIRECTORY)
-@click.argument("audio", type=PATH, nargs=-1, required=True)
+@click.argument("audio", nargs=-1, required=True)
 def identify(
     as_json: bool,
     p_target: float,
+    top: int | None,
+    embeddings: bool,
     channel: int | None,
     device: str,
-    model: str,
+    model: Path,
     enrolments: Path,
-    audio: tuple[Path, ...],
+    audio: tuple[str, ...],
 ) -> None:
     """Name the enrolled speaker of each recording, or say unknown. One that cannot be used does not stop the rest."""
     from pyspk.data.audio import AudioError
+    from pyspk.inference.recogniser import CANDIDATES
 
+    inputs: list[tuple[str, Speech]] = [(str(Path(name)), Path(name)) for name in audio]
+    if embeddings:
+        inputs = [(each.source, each) for name in audio for each in read_embeddings(name, model)]
     loaded, failures = pyspk.load(model, device, channel=channel), []
-    for path in audio:
+    for label, speech in inputs:
         try:
-            result = loaded.identify(enrolments, path, p_target=p_target)
-            fields, line = dataclasses.asdict(result), _answer(result)
+            result = loaded.identify(enrolments, speech, p_target=p_target, top=top or CANDIDATES)
+            fields, line = dataclasses.asdict(result), _answer(result, show_all=top is not None)
         except AudioError as error:
             failures.append(str(error))
             fields, line = {"speaker": None, "error": str(error)}, f"failed: {error}"
-        click.echo(json.dumps({"audio": str(path), **fields}) if as_json else f"{path}: {line}")
+        click.echo(json.dumps({"audio": label, **fields}) if as_json else f"{label}: {line}")
     if failures:
-        raise UserError(f"{len(failures)} of {len(audio)} recordings could not be used. The first: {failures[0]}")
+        raise UserError(f"{len(failures)} of {len(inputs)} recordings could not be used. The first: {failures[0]}")

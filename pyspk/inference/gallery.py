@@ -29,7 +29,9 @@ class Gallery:
 
     @classmethod
     def read(cls, directory: Path, model_identity: str, system: System, calibration: Calibration) -> Self:
-        if not (speakers := Enrolments(directory, model_identity).speakers()):
+        with Enrolments(directory, model_identity).reading() as db:
+            speakers = dict(db.voices(list(db.names().values())))
+        if not speakers:
             raise UserError(f"nobody is enrolled in {directory}. Add speakers with pyspk enroll.")
         return cls(speakers, system, calibration)
 
