@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,14 +39,12 @@ def read_embeddings(rspecifier: str, model: Path) -> "list[Embedding]":
     """With their frames of speech, if pyspk extract left those beside them."""
     from pyspk.api.embedding import Embedding
     from pyspk.kaldi.specifiers import parse_rspecifier
-    from pyspk.kaldi.text_tables import read_counts
     from pyspk.scoring.vectors import checked_vectors
-    from pyspk.steps.extract import check_same_model
+    from pyspk.steps.extract import check_same_model, frames_beside
 
     path = Path(parse_rspecifier(rspecifier).name)
     check_same_model(model, path)
-    beside = path.parent / "utt2num_frames"
-    frames = read_counts(beside) if os.path.isfile(beside) else {}  # noqa: PTH113 (a command may be too long for a name)
+    frames = frames_beside(path)
     return [Embedding(values, frames.get(key), key) for key, values in checked_vectors(rspecifier)]
 
 

@@ -25,8 +25,9 @@ from pyspk.jobs.outputs import check_directory, check_outputs
 from pyspk.jobs.ranks import rank_and_size, restart_under_torchrun
 from pyspk.jobs.records import Step
 from pyspk.kaldi.tables import ark_and_scp, files_read, files_written, open_table, read_array, write_arrays
-from pyspk.kaldi.text_tables import Table, write_table
+from pyspk.kaldi.text_tables import Table, read_counts, write_table
 from pyspk.model.card import CARD_FILE, ModelCard, layer_identity, model_files, model_identity
+from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import digest, read_json, write_json
@@ -177,6 +178,20 @@ def extract_to_table(model: Path, data: DataDir, wspecifier: str, options: Extra
         for key, embedding in _embeddings(model, options, data, skipped, {}):
             writer.write(key, embedding)
         skipped.report(None, len(data.utterances()))
+
+
+def embed_data(model: Path, data: DataDir, options: ExtractOptions) -> tuple[Vectors, dict[str, int]]:
+    """The embeddings in memory, and their frames of speech."""
+    skipped, frames, data = Skipped(), dict[str, int](), _source(model, data, options)
+    vectors = Vectors.collect(_embeddings(model, options, data, skipped, frames))
+    skipped.report(None, len(data.utterances()))
+    return vectors, frames
+
+
+def frames_beside(embeddings: Path) -> dict[str, int]:
+    """Each embedding's frames of speech, if extraction left them beside the table."""
+    path = embeddings.parent / "utt2num_frames"
+    return read_counts(path) if os.path.isfile(path) else {}  # noqa: PTH113 (a command may be too long for a name)
 
 
 def check_same_model(model: Path, embeddings: Path) -> None:
