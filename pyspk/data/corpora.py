@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
-from pyspk.data.folder import as_id, scan_folder, utterance_id
+from pyspk.data.folder import data_of_files, scan_folder
 from pyspk.data.tools import combine
-from pyspk.kaldi.text_tables import Table, read_table
+from pyspk.kaldi.text_tables import read_table
 from pyspk.util.errors import UserError, nearest
 
 # By part: the OpenSLR resource number, and the archive's MD5 sum.
@@ -58,18 +58,5 @@ def _voxceleb_folders(root: Path) -> list[Path]:
 
 
 def voxceleb(root: Path) -> DataDir:
-    """VoxCeleb2 comes as M4A, and many keep WAV copies beside those or in a tree of their own. A copy is preferred."""
-    wav: Table = {}
-    utt2spk: Table = {}
-    sessions: Table = {}
-    for folder in _voxceleb_folders(root.absolute()):
-        for path in audio_files(folder):
-            *parents, _ = path.relative_to(folder).parts
-            if not parents:
-                raise UserError(f"{path} is in no speaker's folder. Move it out of the corpus.")
-            key = utterance_id(parents[0], parents[1:], path.stem)
-            if key not in wav or path.suffix.lower() == ".wav":
-                wav[key], utt2spk[key], sessions[key] = str(path), as_id(parents[0]), as_id(*parents)
-    if not wav:
-        raise UserError(f"{root} has VoxCeleb's folders, but no audio in them.")
-    return DataDir({"wav.scp": wav, "utt2spk": utt2spk, "utt2session": sessions}, root)
+    """Archives and other files beside the speakers' folders are not looked at."""
+    return data_of_files((path for folder in _voxceleb_folders(root.absolute()) for path in audio_files(folder)), root)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyspk.data.audio import AUDIO_SUFFIXES
@@ -12,7 +12,7 @@ from pyspk.data.name_pattern import NamePattern
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
 
-_VOXCELEB2_FILE = re.compile(r"(.*/id\d{5}/[^/]+/\d+)\.m4a")
+_VOXCELEB_FILE = re.compile(r"/(id\d{5}/[^/]+/\d{5})\.\w+$")
 
 
 def as_id(*parts: str) -> str:
@@ -28,6 +28,8 @@ def _labels(path: Path, folder: Path, pattern: NamePattern | None, need_speakers
     """The speaker and session parts of one file."""
     parents = list(path.relative_to(folder).parts[:-1])
     if pattern is None:
+        if _VOXCELEB_FILE.search(str(path)):
+            return parents[-2:]  # Folders above the speaker's, such as dev/wav, name a part of the corpus.
         if not parents and need_speakers:
             raise UserError(
                 f"{path} is in no speaker's folder. Give each speaker a sub-folder or, if file names hold the "
@@ -39,17 +41,28 @@ def _labels(path: Path, folder: Path, pattern: NamePattern | None, need_speakers
     return [labels["speaker"], *([labels["session"]] if "session" in labels else parents)]
 
 
-def _without_voxceleb_originals(paths: list[Path]) -> list[Path]:
-    """VoxCeleb2 comes as M4A, and many keep a WAV copy beside each file."""
-    names = set(map(str, paths))
-    return [path for path in paths if not ((m4a := _VOXCELEB2_FILE.fullmatch(str(path))) and f"{m4a[1]}.wav" in names)]
+def _without_voxceleb_copies(paths: Iterable[Path]) -> list[Path]:
+    """VoxCeleb2 comes as M4A, and many keep WAV copies beside those or in a tree of their own. A WAV is preferred."""
+    chosen: dict[object, Path] = {}
+    for path in paths:
+        utterance = match[1] if (match := _VOXCELEB_FILE.search(str(path))) else path
+        if utterance not in chosen or path.suffix.lower() == ".wav":
+            chosen[utterance] = path
+    return list(chosen.values())
 
 
 def scan_folder(folder: Path, name_pattern: str | None = None, need_speakers: bool = True) -> DataDir:
     """Folders between the speaker's and the file count as its session."""
-    pattern = NamePattern(name_pattern) if name_pattern else None
-    paths = _without_voxceleb_originals(list(audio_files(folder)))
-    files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in paths}
+    return data_of_files(
+        audio_files(folder), folder, NamePattern(name_pattern) if name_pattern else None, need_speakers
+    )
+
+
+def data_of_files(
+    paths: Iterable[Path], folder: Path, pattern: NamePattern | None = None, need_speakers: bool = True
+) -> DataDir:
+    """`paths` are absolute, and below `folder`."""
+    files = {path: _labels(path, folder.absolute(), pattern, need_speakers) for path in _without_voxceleb_copies(paths)}
     if not files:
         raise UserError(f"{folder} has no wav.scp, no feats.scp and no audio ({' '.join(sorted(AUDIO_SUFFIXES))}).")
     ids = {p: utterance_id(parts[0], parts[1:], p.stem) if parts else as_id(p.stem) for p, parts in files.items()}
