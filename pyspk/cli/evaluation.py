@@ -11,6 +11,7 @@ from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
     FILE,
+    MODEL,
     PATH,
     PROBABILITY,
     device_option,
@@ -117,31 +118,31 @@ def min_dcf(scores: str, trials: str, **cost: float) -> None:
 @click.option("--train-data", type=DIRECTORY, help="Training data, whose size the report shows.")
 @click.option("--skipped-in", type=PATH, multiple=True, help="A folder whose *.skipped lists the report shows.")
 @click.option("--xvectors-in-models", is_flag=True, help="Keep embeddings in each model's directory, not in OUT.")
-@click.argument("models", type=DIRECTORY, nargs=-1, required=True)
+@click.argument("models", type=MODEL, nargs=-1, required=True)
 @click.argument("data", type=DIRECTORY)
 @click.argument("out", type=PATH)
 def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) -> None:
     """Write scores, results.json and report.html for a model on DATA.
 
-    DATA is a data directory or a folder of audio. Several models meet the same trials. The options from --final on are
-    for stage 7 of run.sh.
+    DATA is a data directory or a folder of audio. Several models are tested on the same trials. The options from
+    --final on are for stage 7 of run.sh.
     """
     from pyspk.evaluation.few_shot import FewShotTask
     from pyspk.evaluation.figures import Measures
+    from pyspk.evaluation.results import Protocol
     from pyspk.evaluation.test_set import TestSet
     from pyspk.jobs.launchers import JobOptions
-    from pyspk.report.experiments import RESULTS_FILE
+    from pyspk.report.results import REPORT_FILE, RESULTS_FILE
     from pyspk.report.table import format_results
     from pyspk.steps.extract import ExtractOptions
-    from pyspk.steps.test_model import REPORT_FILE, RecipeContext, TestOptions, test_models
+    from pyspk.steps.test_model import RecipeContext, TestOptions, test_models
     from pyspk.util.files import read_json
 
     reading = {name: options[name] for name in ("label_column", "by", "name_pattern", "path_root")}
     test_set = TestSet.open(data, options["enroll"], options["trials"], **reading)
+    few_shot = FewShotTask(options["ways"], options["shots"], options["few_shot_seconds"])
     settings = TestOptions(
-        few_shot=FewShotTask(options["ways"], options["shots"], options["few_shot_seconds"]),
-        measures=Measures(_costs(options)),
-        side=options["side"],
+        protocol=Protocol(few_shot, Measures(_costs(options)), options["side"]),
         extraction=ExtractOptions(trust_feats=options["trust_feats"], device=options["device"]),
         jobs=JobOptions(options["nj"], options["cmd"]),
     )
@@ -169,7 +170,7 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
 @click.option("--backend", type=click.Choice(["cosine", "lda", "plda", "relation"]), help="[default: the model's]")
 @click.option("--norm", type=click.Choice(["none", "snorm", "asnorm"]), help="[default: that of the model's back end]")
 @_data_options
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL)
 @click.argument("data", type=DIRECTORY)
 def few_shot(as_json: bool, model: Path, data: Path, **options: Any) -> None:
     """Measure N-way K-shot identification of the speakers in DATA."""
@@ -220,8 +221,7 @@ def evaluate(as_json: bool, model: Path | None, llr: bool, trials: str, scores: 
 @group.command()
 @json_option
 @click.option("--p-target", type=PROBABILITY, default=0.01, help="The target prior for minDCF.")
-@click.option("--c-miss", type=_POSITIVE, default=1.0, help="The cost of a miss.")
-@click.option("--c-fa", type=_POSITIVE, default=1.0, help="The cost of a false accept.")
+@_cost_factor_options
 @click.option("--bootstrap", type=click.IntRange(min=50), help="Resamplings of speakers.  [default: up to 300]")
 @_utt2spk_option
 @label_column_option

@@ -8,6 +8,7 @@ import click
 from pyspk.cli.common import (
     DIRECTORY,
     FILE,
+    MODEL,
     PATH,
     label_column_option,
     list_source,
@@ -71,7 +72,7 @@ def compute_mean(xvectors: str, out: Path) -> None:
 
 
 @group.command()
-@click.option("--model", type=DIRECTORY, help="Score as this model does, with its back end and normalisation.")
+@click.option("--model", type=MODEL, help="Score as this model does, with its back end and normalisation.")
 @click.option(
     "--backend",
     type=click.Choice(["cosine", "lda", "plda", "relation", "multicrop"]),

@@ -8,6 +8,8 @@ from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
     FILE,
+    MODEL,
+    MODEL_TO_CHANGE,
     PATH,
     config_options,
     label_column_option,
@@ -100,7 +102,7 @@ def augment_features(
 
 
 @group.command("copy-network")
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL)
 @click.argument("out", type=PATH)
 def copy_network(model: Path, out: Path) -> None:
     """Copy MODEL without its back end and calibration."""
@@ -114,7 +116,7 @@ def copy_network(model: Path, out: Path) -> None:
 @click.option("--egs", type=DIRECTORY, required=True, help="The egs that MODEL was trained on.")
 @_train_data_option
 @_valid_data_option
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL_TO_CHANGE)
 def fit_scoring(
     config: str | None, overrides: tuple[str, ...], egs: Path, train_data: Path, valid_data: Path, model: Path
 ) -> None:

@@ -71,7 +71,7 @@ class Sides:
         counts = {key: len(self.enroll.utterances_of(key)) for key in trials.enroll_ids}
         return system.score_trials(trials, self.enroll.vectors, self.test.vectors, counts)
 
-    def recordings(self, trials: Trials) -> tuple[TrialSide, TrialSide]:
+    def trial_sides(self, trials: Trials) -> tuple[TrialSide, TrialSide]:
         return (
             trial_side(trials.enroll_ids, trials.enroll, self.enroll.vectors, self.enroll.frames),
             trial_side(trials.test_ids, trials.test, self.test.vectors, self.test.frames),

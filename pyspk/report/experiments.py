@@ -11,15 +11,13 @@ from pyspk.evaluation.figures import Evaluation
 from pyspk.evaluation.metrics import Cost, ErrorCurve
 from pyspk.jobs.outputs import check_outputs
 from pyspk.report.formats import TextTable
+from pyspk.report.results import RESULTS_FILE, SCORES_FILE, TRIALS_FILE
 from pyspk.report.table import cost_text, interval_text
 from pyspk.trials.lists import read_scores
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, write_bytes, write_lines
 
-RESULTS_FILE = "results.json"
-SCORES_FILE = "scores"
-TRIALS_FILE = "trials"
 _POINTS_FORMATS = ("tsv", "txt")
 
 
