@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from pyspk.api.audio import read_audio
     from pyspk.api.backends import Backend, load_backend, train_backend
     from pyspk.api.data import Data, read_data
+    from pyspk.api.embedding import Embedding
+    from pyspk.api.enrolments import open_enrolments
     from pyspk.api.features import apply_cmn, compute_fbank, compute_mfcc, compute_vad
     from pyspk.api.metrics import actual_dcf, cllr, det_curve, eer, evaluate, min_dcf
     from pyspk.api.models import load, read_progress
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Backend",
     "Data",
+    "Embedding",
     "UserError",
     "__version__",
     "actual_dcf",
@@ -34,6 +37,7 @@ __all__ = [
     "load",
     "load_backend",
     "min_dcf",
+    "open_enrolments",
     "read_archive",
     "read_audio",
     "read_data",
@@ -51,6 +55,8 @@ _NAMES_BY_MODULE = {
     "audio": ("read_audio",),
     "backends": ("Backend", "load_backend", "train_backend"),
     "data": ("Data", "read_data"),
+    "embedding": ("Embedding",),
+    "enrolments": ("open_enrolments",),
     "features": ("apply_cmn", "compute_fbank", "compute_mfcc", "compute_vad"),
     "metrics": ("actual_dcf", "cllr", "det_curve", "eer", "evaluate", "min_dcf"),
     "models": ("load", "read_progress"),
