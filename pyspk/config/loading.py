@@ -11,6 +11,8 @@ from pyspk.util.layers import BlankKey, Layers, plain
 from pyspk.util.text import read_text
 
 MAX_BASES = 20
+_TRAINING_SECTIONS = ("train", "finetune", "protonet", "relation")
+_TRAINING_PATH_KEYS = ("audio_augment.rir_dir", "audio_augment.noise_dir")
 _PATH_KEYS = (
     "data.egs_dir",
     "features.conf",
@@ -18,6 +20,7 @@ _PATH_KEYS = (
     "augment.rir_dir",
     "augment.noise_dir",
     "train.init",
+    *(f"{section}.{key}" for section in _TRAINING_SECTIONS for key in _TRAINING_PATH_KEYS),
 )
 
 
@@ -27,10 +30,13 @@ def merged_values(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, An
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for section, key in (dotted.split(".") for dotted in _PATH_KEYS):
-        if isinstance(values.get(section), dict) and isinstance(name := values[section].get(key), str):
-            path = find_conf(name, folder) if section == "features" else folder / Path(name).expanduser()
-            values[section][key] = str(path.absolute())
+    for *sections, key in (dotted.split(".") for dotted in _PATH_KEYS):
+        holder: Any = values
+        for section in sections:
+            holder = holder.get(section) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and isinstance(name := holder.get(key), str):
+            path = find_conf(name, folder) if sections == ["features"] else folder / Path(name).expanduser()
+            holder[key] = str(path.absolute())
     return values
 
 

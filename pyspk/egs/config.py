@@ -55,6 +55,7 @@ class BatchConfig(Settings):
     size: int = Field(default=32, ge=2, le=100_000)
     chunk_frames: tuple[PositiveInt, PositiveInt] = (200, 400)
     chunk_lengths: int = Field(default=5, gt=0, le=10_000)
+    pad: bool = False
     speakers: tuple[int, int] = (5, 35)
     chunks: int = Field(default=3, ge=2, le=1000)
     support_fraction: float = Field(default=0.7, gt=0, lt=1)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,8 +15,8 @@ from pyspk.util.arrays import Array, number_names
 
 _KALDI_KEY = re.compile(r"(.+)-(\d{1,9})-\d+-\d+")
 # What Kaldi's recipes and pyspk add to the id of an augmented copy.
-_COPY_SUFFIX = re.compile(r"-(reverb|noise|music|babble|aug\d+)$")
-_SPEED_PREFIX = re.compile(r"^sp\d(\.\d+)?-")
+_COPY_SUFFIX = re.compile(r"-(?:reverb|noise|music|babble|aug(\d+))$")
+_SPEED_PREFIX = re.compile(r"^sp(\d(?:\.\d+)?)-")
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,41 @@ class Subset(Egs):
 
     def read(self, chunks: Chunks) -> Array:
         return self._source.read(dataclasses.replace(chunks, rows=self._rows[chunks.rows]))
+
+
+class Padded(Egs):
+    """Other egs, whose rows under `frames` frames are repeated up to that length."""
+
+    def __init__(self, source: Egs, frames: int) -> None:
+        self._source, self.dim, self.frontend = source, source.dim, source.frontend
+        self.index = dataclasses.replace(source.index, length=np.maximum(source.index.length, frames))
+        self.identity, self.is_waveform = f"{source.identity}/padded{frames}", source.is_waveform
+        self.holds_utterances, self.dtype = source.holds_utterances, source.dtype
+
+    def read_row(self, row: int, start: int, frames: int) -> Array:
+        stored = int(self._source.index.length[row])
+        if start + frames <= stored:
+            return self._source.read_row(row, start, frames)
+        return self._source.read_row(row, 0, stored).take(np.arange(start, start + frames), axis=0, mode="wrap")
+
+    def read(self, chunks: Chunks) -> Array:
+        fits = chunks.starts + chunks.frames <= self._source.index.length[chunks.rows]
+        batch = np.empty((len(fits), chunks.frames, self.dim), self.dtype)
+        batch[fits] = self._source.read(Chunks(chunks.rows[fits], chunks.starts[fits], chunks.frames))
+        batch[~fits] = super().read(Chunks(chunks.rows[~fits], chunks.starts[~fits], chunks.frames))
+        return batch
+
+
+def with_copies(egs: Egs, speeds: Collection[float] | None, copies: int | None) -> Egs:
+    """The rows at these `speeds`, with up to this many augmented `copies`. None keeps all that are stored."""
+    index, kept = egs.index, np.ones(len(egs.index), bool)
+    if speeds is not None:
+        stored_speeds = [float(found[1]) if (found := _SPEED_PREFIX.match(name)) else 1 for name in index.speakers]
+        kept &= np.isin(stored_speeds, list(speeds))[index.speaker]
+    if copies is not None and index.utterances:
+        numbers = [int(found[1] or 1) if (found := _COPY_SUFFIX.search(name)) else 0 for name in index.utterances]
+        kept &= np.array(numbers)[index.utterance] <= copies
+    return egs if kept.all() else Subset(egs, np.flatnonzero(kept))
 
 
 def with_enough_rows(egs: Egs, minimum: int) -> Egs:

@@ -1,6 +1,6 @@
 """The losses that a config can name, each with its keys. This module does not import torch."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -11,20 +11,33 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from pyspk.nn.metric import Comparison
-    from pyspk.nn.relation import RelationModule
 
 
 class Loss(Entry):
-    """`objective` says how training draws its batches: single chunks, or groups of each speaker's chunks."""
-
-    objective: ClassVar[Literal["classification", "episodes", "mining"]] = "classification"
+    @property
+    def draws_groups(self) -> bool:
+        """Whether a batch has several chunks of each of its speakers, and not single chunks."""
+        return False
 
     def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module | None":
         """A module from (outputs, labels, progress) to (loss, accuracy), if the loss has one."""
         return None
 
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison | None":
+        """What `of_groups` compares with, if the loss is one over episodes. It may be a module that learns."""
+        return None
+
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
+        """(speakers, chunks, dim) -> loss and accuracy"""
+        raise NotImplementedError
+
 
 LOSSES = Registry("loss", Loss)
+
+
+@LOSSES.register("none")
+class NoLoss(Loss):
+    """For an objective that needs no labels."""
 
 
 @LOSSES.register("softmax")
@@ -55,27 +68,43 @@ class AamSoftmax(AmSoftmax):
 
 
 class OwnLoss(Loss):
-    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """A classifier or, if `episodic`, a module from (supports, queries, progress) to (loss, accuracy)."""
 
-    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module":
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    episodic: bool = False
+
+    @property
+    def draws_groups(self) -> bool:
+        return self.episodic
+
+    def classifier(self, name: str, dim: int, speakers: int) -> "nn.Module | None":
         from pyspk.nn.plugins import build_plugin
 
-        return build_plugin(name, dim, speakers, **self.options)
+        return None if self.episodic else build_plugin(name, dim, speakers, **self.options)
+
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison | None":
+        from pyspk.nn.plugins import build_plugin
+
+        return build_plugin(name, dim, **self.options) if self.episodic else None
+
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
+        return compare(groups[:, :supports], groups[:, supports:], progress)
 
 
 @LOSSES.register("angular-prototypical")
 class EpisodeLoss(Loss):
     """Queries are classified by their scaled cosine with each speaker's supports. Other group losses vary this."""
 
-    objective: ClassVar = "episodes"
+    @property
+    def draws_groups(self) -> bool:
+        return True
 
-    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison":
         from pyspk.nn.metric import ScaledCosine
 
         return ScaledCosine()
 
-    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
-        """(speakers, chunks, dim) -> loss and accuracy"""
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
         from pyspk.nn.metric import episode_loss
 
         return episode_loss(groups, supports, compare)
@@ -85,10 +114,10 @@ class EpisodeLoss(Loss):
 class Prototypical(EpisodeLoss):
     distance: Literal["euclidean", "cosine"] = "euclidean"
 
-    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison":
         from pyspk.nn.metric import negative_squared_distance
 
-        return negative_squared_distance if self.distance == "euclidean" else super().comparison(relation)
+        return negative_squared_distance if self.distance == "euclidean" else super().comparison(name, dim, relation)
 
 
 @LOSSES.register("softmax-prototypical")
@@ -98,7 +127,7 @@ class SoftmaxPrototypical(EpisodeLoss, Softmax):
 
 @LOSSES.register("ge2e")
 class Ge2e(EpisodeLoss):
-    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
         from pyspk.nn.metric import ge2e_loss
 
         return ge2e_loss(groups, compare)
@@ -106,7 +135,7 @@ class Ge2e(EpisodeLoss):
 
 @LOSSES.register("relation")
 class Relation(EpisodeLoss):
-    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison":
         if relation is None:
             raise UserError("the relation loss needs a relation module: use steps/train_meta.sh --head relation.")
         return relation.forward  # Not the module, whose weights the network already holds.
@@ -116,12 +145,12 @@ class Relation(EpisodeLoss):
 class Triplet(EpisodeLoss):
     margin: NonNegativeFloat = 0.2
 
-    def comparison(self, relation: "RelationModule | None") -> "Comparison":
+    def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison":
         from pyspk.nn.metric import cosine
 
         return cosine
 
-    def of_groups(self, groups: "Tensor", supports: int, compare: "Comparison") -> tuple["Tensor", "Tensor"]:
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
         from pyspk.nn.metric import batch_triplet_loss
 
         return batch_triplet_loss(groups, self.margin)
@@ -129,8 +158,11 @@ class Triplet(EpisodeLoss):
 
 @LOSSES.register("hard-triplet")
 class HardTriplet(Loss):
-    objective: ClassVar = "mining"
     margin: NonNegativeFloat = 0.2
     history: int = Field(default=10, gt=0, le=1000)
     anchors: PositiveInt = 16
     triplets_per_anchor: PositiveInt = 2
+
+    @property
+    def draws_groups(self) -> bool:
+        return True

@@ -1,19 +1,15 @@
-"""Users' own encoders, poolings and losses, named by import path."""
+"""Users' own modules, named by import path."""
 
 from typing import Any
 
 from torch import nn
 
 from pyspk.util.errors import UserError
-from pyspk.util.registry import import_class
+from pyspk.util.registry import build_own
 
 
 def build_plugin(import_path: str, /, *arguments: Any, **options: Any) -> nn.Module:
-    kind = import_class(import_path, nn.Module)
-    try:
-        return kind(*arguments, **options)
-    except TypeError as error:
-        raise UserError(f"cannot build '{import_path}': {error}") from None
+    return build_own(import_path, nn.Module, *arguments, **options)
 
 
 def build_sized_plugin(import_path: str, input_dim: int, options: dict[str, Any]) -> nn.Module:

@@ -68,15 +68,14 @@ class _Fitting:
 
     def _chunk_embeddings(self) -> list[tuple[str, Array]]:
         """Chunks as training draws them are more, and more varied, than the utterances."""
-        from pyspk.training.chunks import augmented_chunks
         from pyspk.training.run import open_training
 
         config, settings = self.config, self.config.backend
         with open_training(
             self.egs, self.valid_data, config.augment, config.runtime, config.features.prepared
         ) as training:
-            arguments = config.train.augment, config.augment, settings.chunks, settings.chunk_frames, config.data.seed
-            return list(self._extractor()(augmented_chunks(training.egs, *arguments)))
+            chunks = training.chunks(config.train, settings.chunks, settings.chunk_frames, config.data.seed)
+            return list(self._extractor()(chunks))
 
     def _training_records(self) -> Records:
         """Yields (speaker, embedding)."""

@@ -1,6 +1,6 @@
 """The steps that train an x-vector or a meta-learned head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,9 @@ from pyspk.features.augment import sound_files
 from pyspk.jobs.ranks import restart_under_torchrun
 from pyspk.jobs.records import Step
 from pyspk.model.card import model_identity
+from pyspk.training.config import LoopConfig
 from pyspk.training.directory import earlier_ranks, has_model
-from pyspk.training.recipe_config import Config
+from pyspk.training.recipe_config import PRETRAIN_SUFFIX, Config
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, stat_digest
 
@@ -33,12 +34,18 @@ class TrainingData:
         return {"egs": egs, "validation data": valid, "augmentation": augmentation}
 
 
+def _files_digest(phase: LoopConfig, config: Config) -> list[str]:
+    """Of what the phase's own objective and augmentation read."""
+    sounds = sound_files(phase.own_augment(config.augment)) if phase.audio_augment else []
+    return [content_digest(*phase.objective.entry.files()), stat_digest(sounds)]
+
+
 def _train_unless_done(
     config: Config,
     data: TrainingData,
     init: Path | None,
     model: Path,
-    settings: Any,
+    phases: Sequence[LoopConfig],
     processes: int,
     train: Callable[["Training"], None],
 ) -> None:
@@ -46,7 +53,11 @@ def _train_unless_done(
     for needed in filter(None, (data.egs, data.valid, init)):
         if needed.resolve().is_relative_to(model.resolve()):
             raise UserError(f"{model} holds {needed}, which training reads. Choose another directory for the model.")
-    inputs = data.digests(config) | {"settings": [settings, processes], "initial model": init and model_identity(init)}
+    inputs = data.digests(config) | {
+        "settings": [[phase.as_json() for phase in phases], processes],
+        "initial model": init and model_identity(init),
+        "other files": [_files_digest(phase, config) for phase in phases],
+    }
     step = Step(model, "train", inputs=inputs)
     if has_model(model) and step.skips():
         return
@@ -61,22 +72,24 @@ def _train_unless_done(
 def train_xvector(config: Config, data: TrainingData, model: Path, gpus: int | None = None) -> None:
     """With a `finetune` section, the first phase goes to MODEL_pretrain. `gpus` is by default what it was before."""
     second_phase = config.finetune_phase()
-    first_model = Path(f"{model.resolve()}_pretrain") if second_phase else model
+    first_model = Path(f"{model.resolve()}{PRETRAIN_SUFFIX}") if second_phase else model
 
     def train(training: "Training") -> None:
         if second_phase is None:
             training.train_encoder(config.train, model)
         else:
             training.train_encoder(config.train.model_copy(update={"projection": None}), first_model)
+            if config.train.projection:  # For a fair comparison. The second phase needs the layers that this replaces.
+                projected = Path(f"{model.resolve()}{config.first_phase_suffix}")
+                training.train_encoder(config.train.model_copy(update={"init": first_model, "steps": 0}), projected)
             training.train_encoder(second_phase.model_copy(update={"init": first_model}), model)
 
-    settings = [config.train.as_json(), config.finetune]
-    _train_unless_done(config, data, config.train.init, model, settings, gpus or earlier_ranks(first_model), train)
+    phases = [config.train, *filter(None, [second_phase])]
+    _train_unless_done(config, data, config.train.init, model, phases, gpus or earlier_ranks(first_model), train)
 
 
 def train_meta(config: Config, head: str, data: TrainingData, init: Path, model: Path, gpus: int | None = None) -> None:
     def train(training: "Training") -> None:
         training.train_head(head, config.head(head), init, model, trusted=",".join(config.import_paths))
 
-    settings = [head, config.head(head).as_json()]
-    _train_unless_done(config, data, init, model, settings, gpus or earlier_ranks(model), train)
+    _train_unless_done(config, data, init, model, [config.head(head)], gpus or earlier_ranks(model), train)

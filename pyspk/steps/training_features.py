@@ -8,6 +8,7 @@ from pyspk.data.entries import data_digest, has_audio
 from pyspk.data.opening import SPEAKER_TASK_TABLES, open_data, open_tables
 from pyspk.data.skipped import Skipped
 from pyspk.data.writing import write_data_dir
+from pyspk.evaluation.summary import PartSummary
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend
 from pyspk.features.inputs import network_inputs
@@ -16,7 +17,6 @@ from pyspk.jobs.launchers import JobOptions
 from pyspk.jobs.outputs import Outputs, check_outputs
 from pyspk.jobs.records import Step
 from pyspk.steps.make_features import FeatureJobs, Tables, add_tables, archive_prefix, vad_jobs
-from pyspk.steps.prepare_data import PartSummary
 from pyspk.training.frontends import training_frontend, training_source
 from pyspk.training.recipe_config import Config
 from pyspk.trials.lists import read_trials

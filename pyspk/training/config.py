@@ -7,22 +7,27 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
 
 from pyspk.egs.config import BatchConfig
-from pyspk.features.augment_config import Probability
+from pyspk.features.augment_config import AugmentConfig, Probability
 from pyspk.nn.config import MAX_DENSE_LAYERS, Join, LossConfig, NetworkConfig
 from pyspk.nn.encoders import Width
-from pyspk.util.layers import Layers
+from pyspk.nn.losses import HardTriplet, NoLoss
+from pyspk.training.objective_config import LOSS_ALONE, ObjectiveConfig
+from pyspk.util.layers import Layers, plain
 from pyspk.util.settings import Settings, Unread
 
 HEADS = ("protonet", "relation")
+_RATE: TypeAdapter[float] = TypeAdapter(NonNegativeFloat, config=Settings.model_config)
 
 
 class FeatureAugmentConfig(Settings):
@@ -72,6 +77,18 @@ class RuntimeConfig(Settings):
     compile: bool = False
     tensorboard: bool = False
     checkpoint_seconds: NonNegativeFloat = 120
+    keep_checkpoints: bool = False
+
+
+def rates_by_part(values: dict[str, Any], within: str = "") -> dict[str, float]:
+    """By dotted names. They may also be nested, as `--set train.part_rates.encoder.head=0` gives them."""
+    rates: dict[str, float] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            rates |= rates_by_part(value, f"{within}{key}.")
+        elif value is not None:
+            rates[within + key] = _RATE.validate_python(value)
+    return rates
 
 
 class LoopConfig(Settings):
@@ -80,14 +97,18 @@ class LoopConfig(Settings):
     record_keys: ClassVar[Collection[str]] = ("momentum", "decay", "max_gradient_norm", "freeze_frames", "average")
 
     loss: LossConfig = Field(default_factory=LossConfig)
+    objective: ObjectiveConfig = Field(default_factory=ObjectiveConfig)
     batch: BatchConfig = Field(default_factory=BatchConfig)
     augment: FeatureAugmentConfig = Field(default_factory=FeatureAugmentConfig)
+    audio_augment: dict[str, JsonValue] = Field(default_factory=dict)
     epochs: PositiveFloat = 10
     steps: NonNegativeInt | None = None
     accumulate: PositiveInt = 1
     optimiser: Literal["adam", "adamw", "sgd"] = "adam"
     learning_rate: PositiveFloat = 2e-3
+    part_rates: dict[str, JsonValue] = Field(default_factory=dict)
     weight_decay: NonNegativeFloat = 0
+    decay_norms: bool = True
     momentum: float = Field(default=0.9, ge=0, lt=1)
     max_gradient_norm: PositiveFloat | None = None
     schedule: Literal["one-cycle", "cosine", "step", "exponential"] = "one-cycle"
@@ -104,11 +125,26 @@ class LoopConfig(Settings):
     average: PositiveInt = 1
     seed: NonNegativeInt = 0
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        rates_by_part(self.part_rates)
+        if self.objective.name == LOSS_ALONE and isinstance(self.loss.entry, NoLoss):
+            raise ValueError("with the loss none, nothing would learn: name an objective too")
+        if self.objective.name != LOSS_ALONE and isinstance(self.loss.entry, HardTriplet):
+            raise ValueError("hard-triplet mines its own batches, so it cannot be part of another objective")
+        return self
+
     @property
     def draws_groups(self) -> bool:
-        return self.loss.entry.objective != "classification"
+        return self.loss.entry.draws_groups
+
+    def own_augment(self, shared: AugmentConfig) -> AugmentConfig:
+        """The section `augment`, as `audio_augment` changes it for this training."""
+        return AugmentConfig.parse(Layers([shared.as_json(), plain(self.audio_augment)]), "audio_augment")
 
     def unread(self) -> Iterator[Unread]:
+        if not self.weight_decay:
+            yield Unread(["decay_norms"], "weight_decay is 0", ["weight_decay"])
         if self.optimiser != "sgd":
             yield Unread(["momentum"], f"it is for the optimiser sgd, not {self.optimiser}", ["optimiser"])
         if self.schedule not in ("step", "exponential"):

@@ -71,11 +71,15 @@ class Trainer:
         directory: Path,
         runtime: RuntimeConfig,
         ranks: Ranks,
+        keep_checkpoint: Callable[[int], None] | None = None,
     ) -> None:
+        """`keep_checkpoint` is called with the step of each validation."""
+        self._keep_checkpoint = keep_checkpoint
         self.objective, self.config, self._validate = objective, objective.config, validate
         self._runtime, self._ranks, self._device = runtime, ranks, objective.feeder.device
         self._last, self._best = directory / LAST_CHECKPOINT, directory / BEST_CHECKPOINT
-        self._optimiser = schedules.build_optimiser(objective.parameters(), self.config)
+        self._optimiser = schedules.build_optimiser(objective.rates, self.config)
+        self._rate_factors = [group["lr"] / self.config.learning_rate for group in self._optimiser.param_groups]
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=objective.dtype == torch.float16)
         if runtime.compile:
             _compile(objective)
@@ -104,8 +108,8 @@ class Trainer:
     def update(self, batches: Iterator[Batch]) -> None:
         config, progress = self.config, self.step / self.steps
         torch.manual_seed(int(np.random.SeedSequence([config.seed, self.step, self._ranks.rank]).generate_state(1)[0]))
-        for group in self._optimiser.param_groups:
-            group["lr"] = schedules.learning_rate(config, self.step, self.steps)
+        for group, factor in zip(self._optimiser.param_groups, self._rate_factors, strict=True):
+            group["lr"] = factor * schedules.learning_rate(config, self.step, self.steps)
         if config.dropout:
             self.objective.network.set_dropout(schedules.dropout(config, progress))
         for remaining in reversed(range(config.accumulate)):
@@ -139,8 +143,8 @@ class Trainer:
     def _log_progress(self) -> None:
         loss, accuracy, batches = self._recent_sums.tolist()
         self._recent_sums.zero_()
-        learning_rate = self._optimiser.param_groups[0]["lr"]
-        figures = {"loss": loss / batches, "accuracy": accuracy / batches, "learning_rate": float(learning_rate)}
+        learning_rate = schedules.learning_rate(self.config, self.step - 1, self.steps)
+        figures = {"loss": loss / batches, "accuracy": accuracy / batches, "learning_rate": learning_rate}
         if self._progress:
             self._progress.add(self.step, **figures)
         if self._board:
@@ -231,6 +235,8 @@ class Trainer:
                     bar.clear()
                     self._validate_and_keep(means)
                     self._sums.zero_()
+                    if self._keep_checkpoint:
+                        self._keep_checkpoint(self.step)
                 if len(averaged) > 1 and self.step in averaged:
                     self._add_to_average()
                 if self.step in validations or time.monotonic() - saved_at >= self._runtime.checkpoint_seconds:

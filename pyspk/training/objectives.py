@@ -13,18 +13,23 @@ from pyspk.egs.samplers import ChunkSampler, GroupSampler
 from pyspk.egs.store import Chunks
 from pyspk.nn import metric
 from pyspk.nn.devices import autocast, choose_dtype
-from pyspk.nn.losses import EpisodeLoss, HardTriplet
+from pyspk.nn.losses import HardTriplet
 from pyspk.nn.network import Network
 from pyspk.nn.tdnn import Tdnn
 from pyspk.training.config import LoopConfig
 from pyspk.training.feeder import Feeder, Loaded
+from pyspk.training.objective_config import LOSS_ALONE
+from pyspk.training.rates import PartRates
 from pyspk.util.errors import UserError
+from pyspk.util.registry import build_own
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """`labels` (chunks,) number the speakers of the egs. A group's chunks are adjacent, with its supports first."""
+
     chunks: Chunks
     loaded: Loaded
     labels: Tensor
@@ -32,11 +37,10 @@ class Batch:
 
 
 class Objective(nn.Module):
-    """`forward(batch, progress)` returns the loss and the accuracy. Losses are computed in float32."""
+    """The config's loss. A subclass overrides `forward`, and its own parameters learn along with the network's."""
 
     sampler: ChunkSampler | GroupSampler
     chunks_per_batch: float
-    classifier: nn.Module | None
 
     def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
         super().__init__()
@@ -52,20 +56,22 @@ class Objective(nn.Module):
             self.chunks_per_batch = batch.chunks * min(sum(batch.speakers) / 2, len(index.speakers))
         else:
             self.sampler, self.chunks_per_batch = ChunkSampler(index, batch, context), batch.size
-        self.classifier = config.loss.entry.classifier(config.loss.name, network.config.dense[-1], len(index.speakers))
-        self._frame_layers = [
-            part for part in (network.input_norm, network.encoder, network.pooling) if part is not None
-        ]
-        for part in self._frame_layers:
-            part.requires_grad_(not config.freeze_frames)
+        self.output_dim, self._loss = network.config.dense[-1], config.loss.entry
+        self.classifier = self._loss.classifier(config.loss.name, self.output_dim, len(index.speakers))
+        self.compare = self._loss.comparison(config.loss.name, self.output_dim, network.relation)
+        self.rates: dict[nn.Parameter, float] = {}
+        self._frozen_modules: list[nn.Module] = []
+
+    def assign_rates(self) -> None:
+        """Give each parameter its peak learning rate, or freeze it. This follows a subclass's `__init__`."""
+        part_rates = PartRates(self.network, self.config)
+        self.rates = part_rates.apply(self)
+        self._frozen_modules = part_rates.frozen_modules()
 
     def train(self, mode: bool = True) -> "Objective":
         super().train(mode)
-        for part in self._frame_layers if self.config.freeze_frames else ():
-            part.eval()  # Frozen layers keep their batch-norm statistics too.
-        for part in self.network.modules() if self.config.freeze_norms else ():
-            if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
-                part.eval()
+        for module in self._frozen_modules:
+            module.eval()
         return self
 
     def draw(self, rng: np.random.Generator, frames: int) -> Batch:
@@ -77,6 +83,7 @@ class Objective(nn.Module):
         return Batch(chunks, self.feeder.load(chunks, rng), labels, rng)
 
     def outputs(self, loaded: Loaded, augmented: bool = True) -> Tensor:
+        """The network's last layer: (chunks, output_dim), in float32. Each call augments the features afresh."""
         features = self.feeder.features(loaded, augmented)
         with autocast(self.feeder.device, self.dtype):
             return self.network(features)
@@ -85,30 +92,23 @@ class Objective(nn.Module):
         assert self.classifier is not None
         return self.classifier(outputs, labels.to(outputs.device, non_blocking=True), progress)
 
+    def configured_loss(self, outputs: Tensor, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
+        """The loss and the accuracy that the config's `loss` gives. Both are 0 for the loss `none`."""
+        loss = accuracy = outputs.new_zeros(())
+        if self.classifier is not None:
+            loss, accuracy = self.classify(outputs, batch.labels, progress)
+        if self.compare is not None:
+            groups = outputs.unflatten(0, (-1, self.config.batch.chunks))
+            of_episode, accuracy = self._loss.of_groups(groups, self.config.batch.supports, self.compare, progress)
+            loss = of_episode + loss
+        return loss, accuracy
+
+    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
+        """The loss and the accuracy, as scalars. `progress` runs from 0 to 1 over training."""
+        return self.configured_loss(self.outputs(batch.loaded), batch, progress)
+
     def check_health(self) -> None:
         """Raise if training has gone wrong in a way that the loss does not show."""
-
-
-class Classification(Objective):
-    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        return self.classify(self.outputs(batch.loaded), batch.labels, progress)
-
-
-class Episodes(Objective):
-    """Losses over P speakers with M chunks each."""
-
-    def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
-        super().__init__(network, feeder, config)
-        self._loss = cast(EpisodeLoss, config.loss.entry)
-        self.compare = self._loss.comparison(network.relation)
-
-    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        outputs = self.outputs(batch.loaded)
-        groups = outputs.unflatten(0, (-1, self.config.batch.chunks))
-        loss, accuracy = self._loss.of_groups(groups, self.config.batch.supports, self.compare)
-        if self.classifier is not None:
-            loss = loss + self.classify(outputs, batch.labels, progress)[0]
-        return loss, accuracy
 
 
 class HardTriplets(Objective):
@@ -122,8 +122,8 @@ class HardTriplets(Objective):
     def __init__(self, network: Network, feeder: Feeder, config: LoopConfig) -> None:
         fixed = config.batch.model_copy(update={"chunk_frames": (config.batch.chunk_frames[0],) * 2})
         super().__init__(network, feeder, config.model_copy(update={"batch": fixed}))
-        self._loss = cast(HardTriplet, config.loss.entry)
-        shape = (self._loss.history, config.batch.speakers[1] * config.batch.chunks)
+        self._mining = cast(HardTriplet, config.loss.entry)
+        shape = (self._mining.history, config.batch.speakers[1] * config.batch.chunks)
         self.register_buffer("embeddings", torch.zeros(*shape, network.config.dense[-1]))
         self.register_buffer("places", torch.full((*shape, 4), -1))  # Speaker, recording, row, first frame.
         self.register_buffer("turn", torch.tensor(0))
@@ -142,7 +142,7 @@ class HardTriplets(Objective):
         return slot * self.places.shape[1] + torch.arange(len(rows), device=embeddings.device)
 
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        loss = self._loss
+        loss = self._mining
         anchors = self._remember(batch)[:: self.config.batch.chunks][: loss.anchors]
         speakers, recordings, rows, starts = self.places.flatten(0, 1).T
         triplets = metric.mine_triplets(
@@ -165,12 +165,11 @@ class HardTriplets(Objective):
             )
 
 
-_OBJECTIVES: dict[str, type[Objective]] = {
-    "classification": Classification,
-    "episodes": Episodes,
-    "mining": HardTriplets,
-}
-
-
 def build_objective(network: Network, feeder: Feeder, config: LoopConfig) -> Objective:
-    return _OBJECTIVES[config.loss.entry.objective](network, feeder, config).to(feeder.device)
+    name, entry = config.objective.name, config.objective.entry
+    if name == LOSS_ALONE:
+        objective = (HardTriplets if isinstance(config.loss.entry, HardTriplet) else Objective)(network, feeder, config)
+    else:
+        objective = build_own(entry.class_path or name, Objective, network, feeder, config, **entry.class_options())
+    objective.to(feeder.device).assign_rates()
+    return objective

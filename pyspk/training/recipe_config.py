@@ -27,6 +27,7 @@ from pyspk.util.registry import is_import_path
 from pyspk.util.settings import Settings, Unread
 
 PARENT = "parent"
+PRETRAIN_SUFFIX = "_pretrain"
 SYSTEM_NAMES = [backend + norm for backend in BACKENDS for norm in ("", *(f"_{norm}" for norm in NORMS))]
 
 
@@ -87,7 +88,13 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.finetune_phase()
+        for section in filter(None, (self.train, self.finetune_phase(), self.protonet, self.relation)):
+            section.own_augment(self.augment)
+            if self.egs.source == "features" and section.audio_augment.keys() - {"speeds", "copies"}:
+                raise ValueError(
+                    "with feature egs, audio_augment only chooses among the stored speeds and copies. For effects of "
+                    "its own, set egs.source to waveform"
+                )
         if self.augment.corrupts and not self.augment.copies and self.egs.source == "features":
             raise ValueError("augment has effects that would go unused: set augment.copies, or egs.source to waveform")
         return self
@@ -104,7 +111,14 @@ class Config(Settings):
     def models(self) -> list[str]:
         """The candidates for the final model. An initial model is one, and is not copied twice."""
         is_trained = self.train.init is None or self.train.steps != 0
-        return [*([PARENT] if self.train.init else []), *(["xvector"] if is_trained else []), *self.heads]
+        first_phase = ["xvector" + self.first_phase_suffix] if self.finetune and is_trained else []
+        trained = ["xvector"] if is_trained or self.finetune else []
+        return [*([PARENT] if self.train.init else []), *first_phase, *trained, *self.heads]
+
+    @property
+    def first_phase_suffix(self) -> str:
+        """Of the model that `train` alone would give, if `finetune` follows."""
+        return PRETRAIN_SUFFIX + ("_projected" if self.train.projection else "")
 
     @property
     def heads(self) -> list[str]:

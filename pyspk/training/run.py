@@ -6,13 +6,14 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from pyspk.egs.audio import SpeedPerturbed
 from pyspk.egs.opening import open_diagnostic_egs, open_egs
-from pyspk.egs.store import Egs, without_speakers_of
+from pyspk.egs.store import Egs, Padded, with_copies, without_speakers_of
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.frontend import PREPARED, Frontend
 from pyspk.jobs.outputs import Outputs
@@ -22,7 +23,7 @@ from pyspk.nn.devices import choose_device
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
 from pyspk.nn.network import Network
 from pyspk.training import starting
-from pyspk.training.checkpoints import LAST_CHECKPOINT
+from pyspk.training.checkpoints import LAST_CHECKPOINT, keep_as_model
 from pyspk.training.chunks import augmented_chunks
 from pyspk.training.config import LoopConfig, MetaConfig, RuntimeConfig, TrainConfig
 from pyspk.training.directory import claim_directory, note_history
@@ -32,8 +33,9 @@ from pyspk.training.objectives import Objective, build_objective
 from pyspk.training.projection import with_projection
 from pyspk.training.ranks import Ranks, joined_ranks
 from pyspk.training.validation import OpenSetValidator, closed_set_accuracy
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import digest
+from pyspk.util.files import content_digest, digest
 from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
@@ -43,22 +45,38 @@ log = logging.getLogger(__name__)
 class Training:
     """The data and processes that one or more models are trained with."""
 
-    egs: Egs
+    stored_egs: Egs
     diagnostic_egs: Egs | None
     validator: OpenSetValidator | None
-    waveform_augment: AugmentConfig
+    augment: AugmentConfig
     runtime: RuntimeConfig
     device: torch.device
     ranks: Ranks
 
     @property
     def feature_dim(self) -> int:
-        return _feature_dim(self.egs)
+        return _feature_dim(self.stored_egs)
+
+    def egs(self, config: LoopConfig) -> Egs:
+        """As this training sees them: with its speeds and copies, and padded if it asks for that."""
+        egs, augment, changes = self.stored_egs, config.own_augment(self.augment), config.audio_augment
+        if not egs.is_waveform:
+            speeds = augment.all_speeds if "speeds" in changes else None
+            egs = with_copies(egs, speeds, augment.copies if "copies" in changes else None)
+        elif len(augment.all_speeds) > 1:
+            egs = SpeedPerturbed(egs, augment.all_speeds)
+        return Padded(egs, config.batch.chunk_frames[1]) if config.batch.pad else egs
+
+    def chunks(self, config: LoopConfig, count: int, frames: int, seed: int) -> Iterator[tuple[str, Array]]:
+        """Yield (speaker, features (frames, dim)), augmented as in that training. No utterance is padded."""
+        unpadded = config.model_copy(update={"batch": config.batch.model_copy(update={"pad": False})})
+        audio_augment = config.own_augment(self.augment)
+        return augmented_chunks(self.egs(unpadded), config.augment, audio_augment, count, frames, seed)
 
     def train_encoder(self, config: TrainConfig, target: Path) -> None:
         torch.manual_seed(config.seed)
         if config.init is None:
-            network = starting.new_network(config.network, self.egs.frontend, self.feature_dim)
+            network = starting.new_network(config.network, self.stored_egs.frontend, self.feature_dim)
         else:
             network = starting.load_initial(config.init, self.feature_dim, ",".join(config.network.import_paths))
         self._train(network, config, config.init, target)
@@ -70,7 +88,7 @@ class Training:
 
     def _frontend(self, init: Path | None) -> Frontend:
         """The egs' own, with the initial model's feature settings if the egs do not know theirs."""
-        frontend = self.egs.frontend
+        frontend = self.stored_egs.frontend
         if init is None:
             return frontend
         initial = ModelCard.read(init).frontend
@@ -87,11 +105,12 @@ class Training:
 
     def _record(self, config: LoopConfig, init: Path | None, objective: Objective) -> Figures:
         """What training.json says before training. Its fingerprint covers all that is not in `config`."""
-        egs, validator = self.egs, self.validator
+        egs, validator, files = objective.feeder.egs, self.validator, config.objective.entry.files()
         fingerprint = digest(
             init and model_identity(init),
             [egs.identity, egs.frontend.as_json(), validator and validator.identity, self.ranks.size],
-            egs.is_waveform and self.waveform_augment.fingerprint(),
+            egs.is_waveform and config.own_augment(self.augment).fingerprint(),
+            *map(content_digest, files),
         )
         versions = {"pyspk": __version__, "torch": torch.__version__, "python": platform.python_version()}
         hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": self.ranks.size}
@@ -107,25 +126,26 @@ class Training:
         config = objective.config
         if not isinstance(config, TrainConfig) or config.projection is None:
             return objective.network
-        count, frames = config.projection.chunks, config.projection.chunk_frames
-        chunks = augmented_chunks(self.egs, config.augment, self.waveform_augment, count, frames, config.seed)
+        chunks = self.chunks(config, config.projection.chunks, config.projection.chunk_frames, config.seed)
         return with_projection(objective.network, chunks, config.projection, objective.dtype)
 
-    def _save(self, objective: Objective, frontend: Frontend, init: Path | None, target: Path) -> None:
-        network = self._embedding_network(objective)
+    def _card(self, network: Network, speakers: list[str], frontend: Frontend, init: Path | None) -> ModelCard:
         min_chunk = ModelCard.read(init).min_chunk if init else max(KALDI_MIN_CHUNK, network.context)
-        speakers = self.egs.index.speakers
-        card = ModelCard(network.config, self.feature_dim, frontend, min_chunk, KALDI_MAX_CHUNK, speakers)
+        return ModelCard(network.config, self.feature_dim, frontend, min_chunk, KALDI_MAX_CHUNK, speakers)
+
+    def _save(self, objective: Objective, card: ModelCard, target: Path) -> None:
+        network = self._embedding_network(objective)
         with Outputs(target, "model").writing() as folder:
             if objective.classifier is not None and network is objective.network:
                 write_tensors(folder / CLASSIFIER_FILE, objective.classifier.state_dict())
-            save_model(folder, card, network.state_dict())
+            save_model(folder, dataclasses.replace(card, network=network.config), network.state_dict())
 
     def _train(self, network: Network, config: LoopConfig, init: Path | None, target: Path) -> None:
-        frontend = self._frontend(init)
-        feeder = Feeder(self.egs, self.device, config.augment, self.waveform_augment, self.runtime.resident)
+        egs = self.egs(config)
+        speakers = egs.index.speakers
+        card = self._card(network, speakers, self._frontend(init), init)
+        feeder = Feeder(egs, self.device, config.augment, config.own_augment(self.augment), self.runtime.resident)
         objective = build_objective(network, feeder, config)
-        speakers = self.egs.index.speakers
         record = self._record(config, init, objective)
         finished = self.ranks.from_leader(lambda: claim_directory(target, record, config))
         if finished:
@@ -136,7 +156,9 @@ class Training:
             is_inherited = starting.inherit_classifier(objective.classifier, init, speakers)
             if not is_inherited and config.steps != 0:
                 starting.centre_classifier(objective)
-        trainer = Trainer(objective, lambda: self._validate(objective), target, self.runtime, self.ranks)
+        keeps = self.runtime.keep_checkpoints and self.ranks.leads
+        keep = partial(keep_as_model, target, card, network) if keeps else None
+        trainer = Trainer(objective, partial(self._validate, objective), target, self.runtime, self.ranks, keep)
         millions = sum(parameter.numel() for parameter in network.parameters()) / 1e6
         log.info(
             f"Training {target.name} ({network.config.encoder}, {millions:.2f} M parameters) with {config.loss.name} "
@@ -145,7 +167,7 @@ class Training:
         trainer.run()
         if self.ranks.leads:
             note_history(target, trainer.history)
-            self._save(objective, frontend, init, target)
+            self._save(objective, card, target)
         self.ranks.gather(None)
 
 
@@ -177,6 +199,4 @@ def open_training(
                 log.warning("These egs have no ids, so validation speakers may be among them and flatter the EER")
         if len(egs.index.speakers) < 2:
             raise UserError(f"{egs_dir} has fewer than two speakers to train on, validation speakers apart.")
-        if egs.is_waveform and len(augment.all_speeds) > 1:
-            egs = SpeedPerturbed(egs, augment.all_speeds)
         yield Training(egs, open_diagnostic_egs(egs_dir), validator, augment, runtime, device, ranks)

@@ -1,7 +1,8 @@
 """Optimisers, and what changes over training."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
 
@@ -10,17 +11,22 @@ from pyspk.training.config import LoopConfig
 _ONE_CYCLE_START = 0.2
 
 
-def build_optimiser(parameters: Iterable[torch.nn.Parameter], config: LoopConfig) -> torch.optim.Optimizer:
-    trained, rate, decay = [p for p in parameters if p.requires_grad], config.learning_rate, config.weight_decay
-    fused = trained[0].device.type in ("cpu", "cuda")
+def build_optimiser(rates: Mapping[torch.nn.Parameter, float], config: LoopConfig) -> torch.optim.Optimizer:
+    """With a group for each peak learning rate and weight decay."""
+    members = defaultdict(list)
+    for parameter, rate in rates.items():
+        is_norm_or_bias = parameter.ndim < 2
+        members[rate, 0 if is_norm_or_bias and not config.decay_norms else config.weight_decay].append(parameter)
+    groups = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in members.items()]
+    fused = next(iter(rates)).device.type in ("cpu", "cuda")
     if config.optimiser == "sgd":
-        optimiser = torch.optim.SGD(trained, rate, config.momentum, weight_decay=decay, fused=fused)
+        optimiser = torch.optim.SGD(groups, momentum=config.momentum, fused=fused)
         # Fused SGD leaves its momentum uninitialised if fp16 overflows in the first step, which it usually does.
-        for parameter in trained if config.momentum else ():
+        for parameter in rates if config.momentum else ():
             optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return optimiser
     kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
-    return kind(trained, rate, weight_decay=decay, fused=fused)
+    return kind(groups, fused=fused)
 
 
 def _half_cosine(start: float, end: float, progress: float) -> float:

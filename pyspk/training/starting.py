@@ -18,6 +18,7 @@ from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.network import Dense, Network
 from pyspk.training.config import MetaConfig
 from pyspk.training.objectives import Objective
+from pyspk.training.rates import AFTER_POOLING
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,8 @@ def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
     if head == "relation":
         changes |= {"relation": config.join, "relation_width": config.relation_width}
     network = Network(NetworkConfig.parse(initial.config.as_json() | changes, head), initial.feature_dim)
-    kept, weights = ["input_norm.", "encoder.", "pooling."], network.state_dict()
+    kept = [f"{name}." for name, _ in initial.named_children() if name not in AFTER_POOLING]
+    weights = network.state_dict()
     if config.keep_embedding and from_pooling:
         weights |= {"dense.0.affine.weight": torch.eye(dense[0]), "dense.0.affine.bias": torch.zeros(dense[0])}
     elif config.keep_embedding:

@@ -39,6 +39,14 @@ def import_class(import_path: str, base: type[T]) -> type[T]:
     return found
 
 
+def build_own(import_path: str, base: type[T], /, *arguments: Any, **options: Any) -> T:
+    kind = import_class(import_path, base)
+    try:
+        return kind(*arguments, **options)
+    except TypeError as error:
+        raise UserError(f"cannot build '{import_path}': {error}") from None
+
+
 class Registry(Generic[T]):
     """Subclasses of `base` by name. A user's own class is named by its import path."""
 

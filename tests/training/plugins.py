@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pyspk.features.options import FeatureOptions, SpeechDetector
+from pyspk.training.objectives import Objective
 
 
 class Encoder(torch.nn.Module):
@@ -71,3 +72,29 @@ class Positive(SpeechDetector):
             return np.concatenate(heard)[:: features.shift_samples][: len(log_energy)] > self.level
 
         return SimpleNamespace(hear=heard.append, decide=decide)
+
+
+class Nearest(torch.nn.Module):
+    """An episodic loss, with a parameter of its own."""
+
+    def __init__(self, dim, scale):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.tensor(float(scale)))
+
+    def forward(self, supports, queries, progress):
+        assert (supports.shape[1], queries.shape[1]) == (2, 1)
+        logits, labels = -self.scale * torch.cdist(queries[:, 0], supports.mean(dim=1)), torch.arange(len(queries))
+        return torch.nn.functional.cross_entropy(logits, labels), (logits.argmax(dim=1) == labels).float().mean()
+
+
+class Constant(Objective):
+    """It pulls every output to `value`, and needs no labels."""
+
+    def __init__(self, network, feeder, config, value):
+        super().__init__(network, feeder, config)
+        self.value = value
+
+    def forward(self, batch, progress):
+        outputs = self.outputs(batch.loaded)
+        loss, accuracy = self.configured_loss(outputs, batch, progress)
+        return loss + (outputs - self.value).square().mean(), accuracy

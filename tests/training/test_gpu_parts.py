@@ -99,7 +99,7 @@ def test_compiled_dropout_follows_the_schedule():
 def test_sgd_recovers_from_an_overflow_in_its_first_step(monkeypatch):
     monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, torch.nan))  # What memory may hold.
     weight, scaler = torch.nn.Parameter(torch.ones(4)), torch.amp.GradScaler("cpu")
-    optimiser = schedules.build_optimiser([weight], LoopConfig(optimiser="sgd", learning_rate=0.5))
+    optimiser = schedules.build_optimiser({weight: 0.5}, LoopConfig(optimiser="sgd"))
     for slope in (torch.inf, 1):
         scaler.scale(slope * weight.sum()).backward()
         scaler.step(optimiser)

@@ -210,7 +210,7 @@ def test_schedules_on_paper():
 def test_one_update_of_each_optimiser(name, expected):
     weight = torch.nn.Parameter(torch.ones(1))
     weight.grad = torch.tensor([2.0])
-    schedules.build_optimiser([weight], LoopConfig(optimiser=name, learning_rate=0.1, weight_decay=0.5)).step()
+    schedules.build_optimiser({weight: 0.1}, LoopConfig(optimiser=name, weight_decay=0.5)).step()
     assert weight.item() == pytest.approx(expected)
 
 
