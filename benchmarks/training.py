@@ -53,7 +53,9 @@ def _seconds_of(step: Callable[[], None], count: int, device: torch.device) -> f
 def _pyspk_step(egs: Path, config: Config, steps: int) -> tuple[float, float]:
     """Seconds a step in the real loop once it is warm, and the share of them spent waiting for data."""
     with open_training(egs, None, config.augment, config.runtime) as opened:
-        feeder = Feeder(opened.egs, opened.device, config.train.augment, config.augment, config.runtime.resident)
+        feeder = Feeder(
+            opened.egs(config.train), opened.device, config.train.augment, config.augment, config.runtime.resident
+        )
         endless = config.train.model_copy(update={"epochs": 1e6, "steps": 10 * steps})
         objective = build_objective(Network(endless.network, opened.feature_dim), feeder, endless)
         trainer = Trainer(objective, dict, Path("unused"), config.runtime, opened.ranks)

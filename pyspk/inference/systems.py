@@ -6,10 +6,12 @@ from pathlib import Path
 from pyspk.kaldi.tables import read_array
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.choice import COHORT_FILE, SystemChoice
+from pyspk.scoring.own_backends import load_own_backend
 from pyspk.scoring.scorers import CosineScorer, MultiCropScorer, PldaScorer, Scorer
 from pyspk.scoring.system import System
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.registry import is_import_path
 
 
 def _relation_scorer(model: Path | None) -> Scorer:
@@ -44,8 +46,8 @@ def assemble_system(
     if backend_dir and backend.mean is None and backend.transform is None and backend.plda is None:
         raise UserError(f"{backend_dir} has no mean.vec, transform.mat or plda. Make them with pyspk train-backend.")
     if mean is not None:
-        if choice.backend == "relation":
-            raise UserError("relation scoring subtracts no mean. Drop --mean, or choose another --backend.")
+        if choice.backend == "relation" or is_import_path(choice.backend):
+            raise UserError(f"{choice.backend} scoring subtracts no mean. Drop --mean, or choose another --backend.")
         backend = dataclasses.replace(backend, mean=mean)
     if choice.backend == "relation":
         scorer = _relation_scorer(model)
@@ -53,6 +55,8 @@ def assemble_system(
         scorer = PldaScorer(backend)
     elif choice.backend in ("cosine", "lda", "multicrop"):
         scorer = (MultiCropScorer if choice.backend == "multicrop" else CosineScorer)(backend, choice.backend == "lda")
+    elif is_import_path(choice.backend) and directory:
+        scorer = load_own_backend(directory, choice.backend)
     else:
         raise UserError(f"unknown back end '{choice.backend}'.")
     if choice.norm is None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from pyspk.util.errors import UserError
 from pyspk.util.registry import build_own
@@ -18,3 +18,22 @@ def build_sized_plugin(import_path: str, input_dim: int, options: dict[str, Any]
     if not isinstance(getattr(module, "output_dim", None), int):
         raise UserError(f"'{import_path}' needs an integer attribute output_dim.")
     return module
+
+
+class OwnHead(nn.Module):
+    """A user's module in the place of the last dense layer."""
+
+    def __init__(self, import_path: str, inputs: int, width: int, options: dict[str, Any]) -> None:
+        super().__init__()
+        self._import_path, self._width = import_path, width
+        self.module = build_plugin(import_path, inputs, width, **options)
+
+    def embed(self, vectors: Tensor) -> Tensor:
+        return self(vectors)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """(batch, inputs) -> (batch, width)"""
+        outputs = self.module(vectors)
+        if outputs.shape[1:] != (self._width,):
+            raise UserError(f"'{self._import_path}' must give (batch, {self._width}), not {tuple(outputs.shape)}.")
+        return outputs

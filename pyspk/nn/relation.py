@@ -1,14 +1,18 @@
 """The learned comparison of a relation network."""
 
+from typing import Any, cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pyspk.nn.metric import ScaledCosine
+from pyspk.nn.plugins import build_plugin
 from pyspk.scoring.backend import check_dim
 from pyspk.scoring.scorers import Scorer
 from pyspk.util.arrays import Array
+from pyspk.util.registry import is_import_path
 
 
 class RelationModule(nn.Module):
@@ -37,14 +41,21 @@ class RelationModule(nn.Module):
         return scores if self.cosine is None else scores + self.cosine(support, query)
 
 
+def build_relation(dim: int, width: int, join: str, options: dict[str, Any]) -> nn.Module:
+    """`join` may be the import path of a user's module."""
+    module = build_plugin(join, dim, width, **options) if is_import_path(join) else RelationModule(dim, width, join)
+    module.dim = dim  # type: ignore[assignment]
+    return module
+
+
 class RelationScorer(Scorer):
     """The module as a back end. It was trained on means of supports, so an enrolment is the mean of any number."""
 
-    def __init__(self, module: RelationModule) -> None:
-        self._module, self._device = module, next(module.parameters()).device
+    def __init__(self, module: nn.Module) -> None:
+        self._module, self._device = module, next(module.parameters(), torch.zeros(())).device
 
     def prepare_tests(self, vectors: Array, counts: Array) -> Array:
-        check_dim(vectors, "the relation module", self._module.dim)
+        check_dim(vectors, "the relation module", cast(int, self._module.dim))
         return vectors.astype(np.float32)
 
     def pairs(self, enroll: Array, test: Array) -> Array:
@@ -52,4 +63,4 @@ class RelationScorer(Scorer):
             return self._module(*(torch.from_numpy(side).to(self._device) for side in (enroll, test))).cpu().numpy()
 
     def matrix(self, enroll: Array, test: Array) -> Array:
-        return np.stack([self.pairs(row, test) for row in enroll])
+        return np.stack([self.pairs(row[None], test) for row in enroll])

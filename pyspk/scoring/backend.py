@@ -21,6 +21,7 @@ from pyspk.util.files import content_digest
 
 log = logging.getLogger(__name__)
 BACKEND_FILES = ("mean.vec", "transform.mat", "plda")
+OWN_BACKENDS_FILE = "own_backends.safetensors"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 from pyspk.jobs.keeping import move_aside
 from pyspk.jobs.records import forcing_run
 from pyspk.model.card import CARD_FILE, TRAINING_FILE, WEIGHTS_FILE
+from pyspk.model.own_classes import SOURCES_KEY
 from pyspk.training.config import LoopConfig
 from pyspk.util.errors import UserError
 from pyspk.util.files import read_json, write_json
@@ -27,6 +28,8 @@ def earlier_ranks(target: Path) -> int:
 def _is_same_training(earlier: dict[str, Any], record: dict[str, Any], config: LoopConfig, target: Path) -> bool:
     if earlier.get("fingerprint") != record["fingerprint"] or forcing_run() not in (None, earlier.get("forced")):
         return False
+    if SOURCES_KEY in earlier and earlier[SOURCES_KEY] != record.get(SOURCES_KEY):
+        return False
     # Parsing gives a default to any key that is newer than the stored run. The fingerprint covers `init` by content.
     earlier_config = type(config).parse(earlier["config"], target / TRAINING_FILE)
     return earlier_config.as_json() | {"init": None} == config.as_json() | {"init": None}
@@ -38,6 +41,8 @@ def claim_directory(target: Path, record: dict[str, Any], config: LoopConfig) ->
     if _is_same_training(earlier, record, config, target):
         for half_written in target.glob("checkpoints/.*.pt.*.tmp"):
             half_written.unlink()
+        if SOURCES_KEY in record.keys() - earlier.keys():  # Without it, no later edit would be noticed.
+            write_json(target / TRAINING_FILE, record | earlier)
         return has_model(target)
     if (target / CARD_FILE).is_file() or (earlier and (target / "checkpoints").exists()):
         move_aside(target)

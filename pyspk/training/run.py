@@ -18,6 +18,7 @@ from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.frontend import PREPARED, Frontend
 from pyspk.jobs.outputs import Outputs
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard, model_identity
+from pyspk.model.own_classes import SOURCES_KEY
 from pyspk.model.weights import save_model, write_tensors
 from pyspk.nn.devices import choose_device
 from pyspk.nn.embedder import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK
@@ -36,6 +37,7 @@ from pyspk.training.validation import OpenSetValidator, closed_set_accuracy
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, digest
+from pyspk.util.own_code import source_digests
 from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
@@ -114,7 +116,9 @@ class Training:
         )
         versions = {"pyspk": __version__, "torch": torch.__version__, "python": platform.python_version()}
         hardware = {"device": self.device.type, "dtype": str(objective.dtype), "ranks": self.ranks.size}
-        return {"fingerprint": fingerprint, "config": config.as_json(), "environment": versions | hardware}
+        record = {"fingerprint": fingerprint, "config": config.as_json(), "environment": versions | hardware}
+        sources = source_digests([config.as_json(), objective.network.config.as_json(), egs.frontend.as_json()])
+        return record | {SOURCES_KEY: sources} if sources else record
 
     def _validate(self, objective: Objective) -> Figures:
         figures = self.validator(objective.network, self.ranks) if self.validator else {}

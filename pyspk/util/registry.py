@@ -3,9 +3,9 @@
 import os
 import pkgutil
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import AfterValidator, ConfigDict
 
 from pyspk.util.errors import UserError, nearest
 from pyspk.util.layers import Layers
@@ -18,6 +18,15 @@ AnyClass = TypeVar("AnyClass", bound=type)
 
 def is_import_path(name: str) -> bool:
     return ":" in name
+
+
+def _checked_import_path(name: str) -> str:
+    if not is_import_path(name):
+        raise ValueError(f"your own class is written 'package.module:Class', not '{name}'")
+    return name
+
+
+ImportPath = Annotated[str, AfterValidator(_checked_import_path)]
 
 
 def check_trusted(import_path: str, user: str, trusted: Collection[str] = ()) -> None:
