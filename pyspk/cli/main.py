@@ -10,9 +10,11 @@ import click
 import pyspk
 from pyspk.cli import (
     calibration,
+    collection,
     corpus,
     data,
     diarization,
+    enrolments,
     evaluation,
     features,
     models,
@@ -28,6 +30,8 @@ from pyspk.util.errors import UserError, nearest
 
 _SECTIONS = {
     "Using a model": speakers,
+    "Enrolments": enrolments,
+    "Collections of voices": collection,
     "Calibration": calibration,
     "Diarization": diarization,
     "Scoring": scoring,
