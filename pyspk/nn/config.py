@@ -1,6 +1,7 @@
 """Network and loss settings. This module does not import torch."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, model_validator
@@ -27,6 +28,12 @@ class PretrainedConfig(Settings):
     layers: int | None = Field(default=None, gt=0, le=64)
     window: int = Field(default=300, ge=20, le=3000, multiple_of=2)
     architecture: dict[str, JsonValue] | None = None
+
+    def files(self) -> list[Path]:
+        """Of a model in a folder."""
+        return sorted(
+            file for suffix in ("json", "safetensors", "bin") for file in Path(self.model).glob(f"*.{suffix}")
+        )
 
 
 class NetworkConfig(ChoosingSettings):
