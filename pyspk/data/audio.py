@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +17,8 @@ import soundfile
 import soxr
 
 from pyspk.data import libsndfile
-from pyspk.data.recording import INT16_SCALE, AudioError, Recording, check_rate, within_limits
+from pyspk.data.recording import INT16_SCALE, AudioError, Recording, check_rate, resampled, within_limits
+from pyspk.data.tracks import with_other_tracks
 from pyspk.kaldi.streams import as_file, open_input, split_offset
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -73,24 +75,29 @@ def _locate(entry: str | Path, stack: ExitStack) -> tuple[Path, bool]:
     return Path(name), False
 
 
-def _decode(entry: str | Path, stack: ExitStack) -> Recording:
-    path, from_command = _locate(entry, stack)
+def _decode(path: Path, from_command: bool, stack: ExitStack, track: int = 0) -> Recording:
     file = stack.enter_context(path.open("rb", buffering=0))
     outruns_header = libsndfile.wav_outruns_its_header(file, from_command)
     if not outruns_header and (recording := libsndfile.decode(file, stack, from_command)):
-        return recording
+        return within_limits(recording)
 
     from pyspk.data import ffmpeg  # Slow to import, and most corpora never need it.
 
-    return ffmpeg.decode(file, stack, ignore_wav_size=outruns_header)
+    return within_limits(ffmpeg.decode(file, stack, outruns_header, track))
 
 
 @contextmanager
-def open_audio(entry: str | Path) -> Iterator[Recording]:
-    """Open a wav.scp value or, as a `Path`, a file whose name is never run."""
+def open_audio(entry: str | Path, all_tracks: bool = False) -> Iterator[Recording]:
+    """Open a wav.scp value or, as a `Path`, a file whose name is never run.
+
+    With `all_tracks`, the channels of further sound tracks follow those of the first.
+    """
     with ExitStack() as stack:
         try:
-            recording = within_limits(_decode(entry, stack))
+            decode = partial(_decode, *_locate(entry, stack), stack)
+            recording = decode()
+            if all_tracks:
+                recording = with_other_tracks(recording, decode)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
             raise AudioError(f"{entry}: {error.strerror}") from None
         except UserError as error:
@@ -117,6 +124,7 @@ class AudioLoader:
     rate: int
     channel: int = 0
     notes: Counter[str] = field(default_factory=Counter)
+    all_tracks: bool = False
 
     def note_conversions(self, rate: int, channels: int, channel: int | None = None) -> None:
         if rate > self.rate:
@@ -141,17 +149,15 @@ class AudioLoader:
     def convert(self, recording: Recording, channel: int | None = None) -> Iterator[Array]:
         """Yield blocks (samples,). `channel` is one that a segment names."""
         self.note_conversions(recording.rate, recording.channels, channel)
-        blocks = (self.pick_channel(block, channel) for block in recording.blocks)
-        if recording.rate == self.rate:
-            yield from blocks
-        else:
-            resampler = soxr.ResampleStream(recording.rate, self.rate, 1)
-            yield from map(resampler.resample_chunk, blocks)
-            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        if recording.unread_tracks:
+            self.notes["with further sound tracks, which were not read"] += 1
+        yield from resampled(
+            (self.pick_channel(block, channel) for block in recording.blocks), recording.rate, self.rate
+        )
 
     def stream(self, entry: str | Path) -> Iterator[Array]:
         """Yield the recording in blocks, so that its length does not matter."""
-        with open_audio(entry) as recording:
+        with open_audio(entry, self.all_tracks) as recording:
             yield from self.convert(recording)
 
     def load(self, entry: str | Path) -> Array:

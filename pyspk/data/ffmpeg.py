@@ -1,10 +1,11 @@
 """The general decoder: MP3, phone and video containers, shorten SPHERE, and files whose header gives no length."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -22,6 +23,12 @@ _FORMATS = (
 _FORMATS_WITH_LENGTH = ("ape", "flac", "flv", "matroska", "mov", "mp3", "nistsphere", "tta", "wv")
 # Streams that one can join at any byte, so that a tag or half a frame may lie between the frames.
 _FORMATS_WITH_JUNK = ("mp3", "mpegts")
+# Containers that time each packet. A player is silent where they have no sound.
+_FORMATS_WITH_CLOCK = ("asf", "avi", "flv", "matroska", "mov", "mpeg", "mpegts")
+# Broadcast streams may reset their clock. As in FFmpeg's own tools, a jump of this size is not a pause.
+_FORMATS_WITH_RESETS, _RESET_SECONDS = ("mpeg", "mpegts"), 10
+# Recorders' timestamps wander by a packet or two. A long step back is the start of a file that was appended.
+_JITTER_SECONDS, _MAX_OVERLAP_SECONDS = 0.1, 1
 _JUNK_PACKETS, _JUNK_SHARE = 3, 0.01
 _MAX_MISSING_SECONDS = 0.25
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -30,12 +37,12 @@ _FLAC_CHECKSUM = slice(18, 34)
 
 
 class _Track:
-    """The first audio track of an open file."""
+    """One audio track of an open file."""
 
-    def __init__(self, container: InputContainer, file: BinaryIO) -> None:
+    def __init__(self, container: InputContainer, file: BinaryIO, number: int) -> None:
         if not container.streams.audio:
             raise AudioError("has no audio track")
-        self._container, self._file, self._stream = container, file, container.streams.audio[0]
+        self._container, self._file, self._stream = container, file, container.streams.audio[number]
         if self._stream.codec_context is None:
             raise AudioError("its audio is in a coding that FFmpeg cannot decode. Convert it to WAV")
         self._format = container.format.name.partition(",")[0]
@@ -88,17 +95,45 @@ class _Track:
         if seconds < self.promised_seconds - _MAX_MISSING_SECONDS:
             raise AudioError(f"truncated: {seconds:.1f} of {self.promised_seconds:.1f} seconds")
 
+    def with_silences(self, frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame | float]:
+        """The frames as a player times them, with the seconds of silence between them."""
+        if self._format not in _FORMATS_WITH_CLOCK:
+            yield from frames
+            return
+        longest_gap = _RESET_SECONDS if self._format in _FORMATS_WITH_RESETS else math.inf
+        origin = clock = (self._container.start_time or 0) / av.time_base
+        for frame in frames:
+            gap = 0 if frame.pts is None else frame.time - clock
+            if not -_MAX_OVERLAP_SECONDS < gap < longest_gap:
+                origin, clock = origin + gap, clock + gap
+            elif gap < -_JITTER_SECONDS:  # The sound card ran faster than the clock.
+                continue
+            elif gap > _JITTER_SECONDS:
+                check_length(frame.time - origin)
+                yield gap
+                clock += gap
+            yield frame
+            clock += frame.samples / frame.sample_rate
 
-def _form(frame: av.AudioFrame) -> tuple[str, str, int]:
-    return frame.format.name, frame.layout.name, frame.sample_rate
+
+def _form(part: av.AudioFrame | float) -> tuple[str, str, int] | None:
+    return (part.format.name, part.layout.name, part.sample_rate) if isinstance(part, av.AudioFrame) else None
 
 
-def _as_floats(first: av.AudioFrame, rest: Iterator[av.AudioFrame]) -> Iterator[Array]:
-    """(samples, channels) for each frame. If the rate or the channels change on the way, they are changed back."""
+def _silence(samples: int, channels: int) -> Iterator[Array]:
+    step = BLOCK_VALUES // channels
+    return (np.zeros((min(step, samples - done), channels), np.float32) for done in range(0, samples, step))
+
+
+def _as_floats(first: av.AudioFrame, parts: Iterator[Any]) -> Iterator[Array]:
+    """(samples, channels) for each frame or silence. A rate or layout that changes on the way is changed back."""
     channels = len(first.layout.channels)
-    for _, frames in groupby(chain([first], rest), _form):
+    for form, run in groupby(parts, _form):
+        if form is None:
+            yield from _silence(round(sum(run) * first.sample_rate), channels)
+            continue
         converter = av.AudioResampler("flt", first.layout, first.sample_rate)
-        for frame in chain(frames, [None]):
+        for frame in chain(run, [None]):
             for converted in converter.resample(frame):
                 values = np.frombuffer(converted.planes[0], np.float32, converted.samples * channels)  # type: ignore[call-overload]
                 yield values.reshape(-1, channels)
@@ -119,7 +154,7 @@ def _blocks(parts: Iterator[Array]) -> Iterator[Array]:
         yield scaled_to_int16(np.concatenate(waiting))
 
 
-def decode(file: BinaryIO, stack: ExitStack, ignore_wav_size: bool = False) -> Recording:
+def decode(file: BinaryIO, stack: ExitStack, ignore_wav_size: bool = False, track_number: int = 0) -> Recording:
     """`stack` closes the decoder."""
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "ignore_length": str(int(ignore_wav_size))}
     file.seek(0)
@@ -127,7 +162,7 @@ def decode(file: BinaryIO, stack: ExitStack, ignore_wav_size: bool = False) -> R
     nameless = stack.enter_context(open(file.fileno(), "rb", closefd=False))  # noqa: SIM115
     try:
         container = stack.enter_context(av.open(nameless, "r", container_options=options, metadata_errors="ignore"))
-        track = _Track(container, file)
+        track = _Track(container, file, track_number)
         check_length(track.promised_seconds)
         frames = track.frames()
         first = next(frames, None)
@@ -135,4 +170,7 @@ def decode(file: BinaryIO, stack: ExitStack, ignore_wav_size: bool = False) -> R
         raise AudioError("empty, corrupt or not audio") from None
     if first is None:
         raise AudioError("holds no samples")
-    return Recording(first.sample_rate, len(first.layout.channels), _blocks(_as_floats(first, frames)))
+    blocks = _blocks(_as_floats(first, track.with_silences(chain([first], frames))))
+    languages = ["" if stream.language == "und" else stream.language or "" for stream in container.streams.audio]
+    language = languages.pop(track_number)
+    return Recording(first.sample_rate, len(first.layout.channels), blocks, None, language, tuple(languages))

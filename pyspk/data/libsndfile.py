@@ -164,4 +164,4 @@ def decode(file: BinaryIO, stack: ExitStack, from_command: bool) -> Recording | 
     check_length(sound.frames / sound.samplerate)
     if not from_command:
         _check_is_whole(sound, head)
-    return Recording(sound.samplerate, sound.channels, _blocks(sound))
+    return Recording(sound.samplerate, sound.channels, _blocks(sound), sound.frames or None)

@@ -1,9 +1,10 @@
 """What every decoder gives, and the limits on it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import soxr
 
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -24,11 +25,18 @@ class AudioError(UserError):
 
 @dataclass
 class Recording:
-    """Open audio: `blocks` yields float32 (samples, channels) on the int16 scale."""
+    """Open audio: `blocks` yields float32 (samples, channels) on the int16 scale.
+
+    samples: the length, where the header can be trusted.
+    unread_tracks: the language of each further sound track of the file. Like `language`, it may be empty.
+    """
 
     rate: int
     channels: int
     blocks: Iterator[Array]
+    samples: int | None = None
+    language: str = ""
+    unread_tracks: tuple[str, ...] = ()
 
 
 def check_rate(rate: int) -> None:
@@ -56,7 +64,20 @@ def within_limits(recording: Recording) -> Recording:
     check_rate(recording.rate)
     if not 1 <= recording.channels <= MAX_CHANNELS:
         raise AudioError(f"has {recording.channels} channels, but the limit is {MAX_CHANNELS}")
-    return Recording(recording.rate, recording.channels, _counted(recording.blocks, recording.rate))
+    return replace(recording, blocks=_counted(recording.blocks, recording.rate))
+
+
+def resampled(blocks: Iterator[Array], rate: int, new_rate: int) -> Iterator[Array]:
+    """Consecutive float32 blocks, (samples,) or (samples, channels)."""
+    if rate == new_rate:
+        yield from blocks
+        return
+    resampler = None
+    for block in blocks:
+        resampler = resampler or soxr.ResampleStream(rate, new_rate, block.shape[1] if block.ndim == 2 else 1)
+        yield resampler.resample_chunk(block)
+    if resampler:
+        yield resampler.resample_chunk(block[:0], last=True)
 
 
 def scaled_to_int16(samples: Array, full_scale: int = 1) -> Array:

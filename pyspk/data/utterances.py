@@ -82,10 +82,10 @@ def utterance_audio(data: DataDir, loader: AudioLoader) -> Iterator[tuple[str, B
 
 
 def duration(data: DataDir, utterance: str) -> float:
-    """In seconds. Audio is decoded only where segments does not say."""
+    """In seconds. Audio is decoded only where neither segments nor a header says."""
     segment = data.segment(utterance)
     end = segment.end
     if end is None:
         with open_audio(data["wav.scp"][segment.recording]) as recording:
-            end = sum(map(len, recording.blocks)) / recording.rate
+            end = (recording.samples or sum(map(len, recording.blocks))) / recording.rate
     return round(end - segment.start, 7)
