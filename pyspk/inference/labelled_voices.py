@@ -23,7 +23,7 @@ from pyspk.util.errors import UserError
 log = logging.getLogger(__name__)
 # What an embedding of unknown duration is taken to be from.
 ASSUMED_FRAMES = 400
-_MOST_FRAMES = 2**31 - 1
+_MOST_FRAMES, _LARGEST_VALUE = 2**31 - 1, 1e15
 
 
 def embedding_size(model: LoadedModel) -> int:
@@ -35,8 +35,8 @@ def voice_of_embedding(embedding: Array, frames: int | None, size: int, source: 
     what = f"the embedding '{source}'" if source else "the embedding"
     if embedding.shape != (size,):
         raise UserError(f"{what} has the shape {embedding.shape}, but this model's have ({size},).")
-    if not 0 < np.linalg.norm(embedding.astype(np.float32)) < np.inf:
-        raise UserError(f"{what} is all zeros, or holds NaN or infinite values.")
+    if not 0 < np.abs(embedding).max() < _LARGEST_VALUE:
+        raise UserError(f"{what} is all zeros, or holds NaN or huge values.")
     if frames is not None and not 0 < frames <= _MOST_FRAMES:
         raise UserError(f"{what} cannot be from {frames} frames.")
     return Voice(embedding.astype(np.float32, copy=False), frames or ASSUMED_FRAMES)

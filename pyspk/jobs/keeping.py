@@ -14,7 +14,7 @@ from pathlib import Path
 from pyspk.util.files import copy_permissions, read_json, write_bytes, write_json
 
 log = logging.getLogger(__name__)
-RECORD_FOLDER = ".pyspk"
+_RECORD_FOLDER = ".pyspk"
 _RUN_FILE = "run-number"
 _KEPT_NAME = re.compile(r"(?:.*\.)?old-([0-9]{1,9})")
 # The archive in a script file's line `KEY ARCHIVE:OFFSET[RANGE]`.
@@ -23,7 +23,7 @@ _SCRIPT_LINE = re.compile(rb"^(\S+[ \t]+)([^\n\0]+)(?=:\d+(?:\[[\d:,]*\])?[ \t\r
 
 def record_folder(directory: Path) -> Path:
     """Where commands keep their records. In a shared directory, a user who cannot write to the first gets another."""
-    first, own = directory / RECORD_FOLDER, directory / f"{RECORD_FOLDER}-{os.geteuid()}"
+    first, own = directory / _RECORD_FOLDER, directory / f"{_RECORD_FOLDER}-{os.geteuid()}"
     is_anothers = first.exists() and not is_writable(first) and is_writable(directory)
     return own if is_anothers else first
 

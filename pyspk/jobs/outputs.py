@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pyspk.jobs import keeping
-from pyspk.jobs.keeping import RECORD_FOLDER as RECORD_FOLDER
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import (
     check_format_version,

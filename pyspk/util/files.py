@@ -3,20 +3,17 @@
 import fcntl
 import hashlib
 import json
-import logging
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
 from pyspk.util.errors import UserError
 
-log = logging.getLogger(__name__)
 _SAMPLE_BYTES = 1 << 16
 _SETTLING_SECONDS = 3
 
@@ -66,21 +63,6 @@ def open_replacement(path: Path) -> Iterator[IO[bytes]]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
-
-
-def unused_name(path: Path) -> Path:
-    """The first of `PATH-1`, `PATH-2` and so on that does not exist."""
-    names = (path.with_name(f"{path.name}-{number}") for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))
-
-
-def move_aside(path: Path) -> None:
-    """Rename `path`, if it exists, to the first free `NAME.old-N`."""
-    path = path.resolve()
-    if path.exists():
-        aside = unused_name(path.with_name(f"{path.name}.old"))
-        path.rename(aside)
-        log.info("Moved the earlier %s aside, to %s", path.name, aside)
 
 
 @contextmanager

@@ -1,10 +1,18 @@
-"""Voiceprints are personal data."""
+"""The enrolment store. Voiceprints are personal data."""
 
 import json
 import os
+import re
+import resource
+import shutil
+import signal
+import sqlite3
 import stat
+import time
+import traceback
 import unicodedata
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,91 +20,271 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyspk.inference import enrolments
-from pyspk.inference.enrolments import Enrolments
+import pyspk
+from pyspk.inference.enrolments import Enrolments, new_name
 from pyspk.inference.voices import Voice
+from pyspk.kaldi.tables import read_arrays
 from pyspk.util.errors import UserError
 from pyspk.util.files import remove
-from tests.helpers import quick, write
+from tests.helpers import ROOT, quick, table, write
+
+FORMATS = ROOT / "tests/formats"
 
 
-def voice(seed):
-    return Voice(np.random.default_rng(seed).normal(size=8).astype(np.float32), 100 + seed)
+def voice(seed, size=192):
+    return Voice(np.random.default_rng(seed).normal(size=size).astype(np.float32), 100 + seed)
+
+
+def add(name, *seeds, size=192):
+    store = Enrolments("people", None if Path("people/enrolments.json").exists() else "model")
+    name = new_name(name)
+    store.create()
+    with store.changing() as db:
+        db.add(name, [(voice(seed, size), f"file{seed}.wav") for seed in seeds])
 
 
 @pytest.fixture
 def people():
-    store = Enrolments(Path("people"), "model")
-    store.add("alice", [voice(1)])
-    store.add("bob", [voice(2), voice(3)])
-    return store
+    add("alice", 1)
+    add("bob", 2, 3)
+    return pyspk.open_enrolments("people")
 
 
 def all_bytes():
-    return b"".join(path.read_bytes() for path in sorted(Path().rglob("*")) if path.is_file())
+    return b"".join(path.read_bytes() for path in sorted(Path("people").rglob("*")))
 
 
-def test_only_the_owner_can_read_them(request):
+def has_trace(content, name, *seeds, size=192):
+    """Even a part of an embedding counts."""
+    embeddings = [voice(seed, size).embedding.tobytes() for seed in seeds]
+    parts = [embedding[start : start + 8] for embedding in embeddings for start in (0, len(embedding) // 2, -9)]
+    parts = [name.encode(), *(f"file{seed}.wav".encode() for seed in seeds), *filter(None, parts)]
+    return any(part in content for part in parts)
+
+
+def mode(path):
+    return stat.S_IMODE(Path(path).stat().st_mode)
+
+
+def test_only_the_owner_can_read_them_or_their_export(request):
     umask = os.umask(0)
     request.addfinalizer(lambda: os.umask(umask))
-    request.getfixturevalue("people").forget("alice")
-    assert stat.S_IMODE(Path("people").stat().st_mode) == 0o700
-    assert {stat.S_IMODE(path.stat().st_mode) for path in Path("people").iterdir() if path.stat().st_size} == {0o600}
+    people = request.getfixturevalue("people")
+    people.export("out")
+    with people.changing() as db:
+        db.add("carol", [(voice(4), "")])
+        files = [path for path in [*Path("people").iterdir(), *Path("out").glob("[!.]*")] if path.stat().st_size]
+        assert len(files) == 6 and set(map(mode, files)) == {0o600} and mode("people") == 0o700
 
 
-def test_listing_and_forgetting_leave_no_trace(cli, people):
-    assert cli("enrolled", "people") == "alice 1\nbob 2\n"
-    write("people/.xvector.ark.77.tmp", Path("people/xvector.ark").read_bytes())  # As a killed process leaves it.
-    assert voice(1).embedding.tobytes() in all_bytes()
+def test_listing_renaming_and_forgetting(cli, people):
+    assert cli("enrolled", "people") == "alice 1\nbob 2\n" and "bob" in people and "carol" not in people
+    assert cli("enrolled", "people", "bob") == "2 102 file2.wav\n3 103 file3.wav\n"
     cli.refuses("forget", "people", "alise", saying="Did you mean 'alice'")
+    cli.refuses("forget", "--recording", 1, "people", "bob", saying="no recording 1")
+    cli.refuses("rename", "people", "bob", "alice", saying="already enrolled")
+    cli("rename", "people", "bob", "Robert Lee")
+    assert has_trace(all_bytes(), "nobody", 2)
+    cli("forget", "--recording", 2, "people", "Robert Lee")
     cli("forget", "people", "alice")
-    assert b"alice" not in all_bytes() and voice(1).embedding.tobytes() not in all_bytes()
-    assert json.loads(cli("enrolled", "--json", "people")) == {"bob": 2}
-    cli("forget", "people", "bob")
-    assert cli("enrolled", "people") == "" and people.add("carol", [voice(4)]) == 1
+    assert not has_trace(all_bytes(), "alice", 1) and not has_trace(all_bytes(), "bob", 2)
+    assert json.loads(cli("enrolled", "--json", "people")) == {"Robert Lee": 1}
+    assert people.forget("Robert Lee", recording=3) == 1
+    assert cli("enrolled", "people") == "" and not has_trace(all_bytes(), "Robert", 3)
+    cli.refuses("forget", ".", "alice", saying="holds no enrolments")
 
 
-def test_forgetting_again_finishes_after_a_crash(people, monkeypatch):
-    def write_only_the_record(path, records, write_arrays=enrolments.write_arrays):
-        if path.name != "xvector.ark":
-            raise KeyboardInterrupt
-        write_arrays(path, records)
+@pytest.mark.parametrize("size", [16, 192, 1100])
+def test_no_byte_stays_however_the_pages_were_rearranged(size):
+    rng, own, gone, seeds = np.random.default_rng(size), {}, {}, count()
+    add("first", next(seeds), size=size)
+    store = Enrolments("people")
+    for _ in range(6):
+        with store.changing() as db:
+            for _ in range(150):
+                number = rng.integers(10**9)
+                name = rng.choice(list(own)) if own and number % 3 == 0 else f"<{number}{'.' * (number % 99)}>"
+                own.setdefault(name, []).append(seed := next(seeds))
+                db.add(name, [(voice(seed, size), f"file{seed}.wav")])
+        with store.changing() as db:
+            for name in rng.permutation(list(own))[:70]:
+                db.erase(speaker := db.find(name), [each.id for each in db.recordings(speaker)])
+                gone[name] = own.pop(name)
+    content = all_bytes()
+    assert not {name.encode() for name in gone} & set(re.findall(rb"<\d+\.*>", content))
+    erased = np.concatenate([voice(seed, size).embedding for seeds in gone.values() for seed in seeds]).view(np.int64)
+    erased = set(erased.tolist())
+    for offset in range(8):  # Not even two numbers of an embedding.
+        assert not erased.intersection(np.frombuffer(content, np.int64, len(content) // 8 - 1, offset).tolist())
+    assert store.speakers() == {"first": 1} | {name: len(seeds) for name, seeds in own.items()}
+    assert sqlite3.connect("people/enrolments.db").execute("PRAGMA freelist_count").fetchone() == (0,)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(enrolments, "write_arrays", write_only_the_record)
-        people.forget("alice")
-    assert b"alice" in all_bytes()
-    with pytest.raises(UserError, match="not enrolled"):
-        people.forget("alice")
-    assert b"alice" not in all_bytes()
 
-
-@pytest.mark.parametrize("name", ["x" * 5000, "", "Ann Lee", "a\nb", "a\0", "unknown", "caf\udce9"])
+@pytest.mark.parametrize("name", ["x" * 5000, "", " ", "a\nb", "a\tb", "a\0", "unknown", "caf\udce9", 7])
 def test_a_bad_name_changes_nothing(people, name):
     before = all_bytes()
     with pytest.raises(UserError, match="name"):
-        people.add(name, [voice(4)])
+        people.rename("bob", name)
     assert all_bytes() == before
 
 
-def test_two_spellings_of_a_name_are_one_person(people):
-    composed, decomposed = (unicodedata.normalize(form, "Zoë") for form in ("NFC", "NFD"))
-    assert [people.add(composed, [voice(4)]), people.add(decomposed, [voice(5)])] == [1, 2]
-    assert people.forget(decomposed) == 2
+def test_spellings_of_a_name_are_one_person(people):
+    composed, decomposed = (unicodedata.normalize(form, "Zoë Lee") for form in ("NFC", "NFD"))
+    for seed, name in enumerate([composed, decomposed, " Zoë\u00a0 Lee ", "Zoë_Lee"]):
+        add(name, seed)
+    assert people.speakers()[composed] == 4 and people.forget(decomposed) == 4
 
 
 @quick
-@given(
-    st.text(st.characters(categories=["L", "M", "N", "P", "S"]) | st.sampled_from("-1/.["), min_size=1, max_size=200)
-)
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]) | st.sampled_from("-1/.['%"), min_size=1, max_size=60))
 def test_any_name_comes_back(name):
     remove(Path("people"))
-    Enrolments(Path("people"), "model").add(name, [voice(1), voice(2)])
-    [(found, voices)] = Enrolments(Path("people")).speakers().items()
-    assert found == unicodedata.normalize("NFC", name) and [own.frames for own in voices] == [101, 102]
+    add(name, 1, 2)
+    assert Enrolments("people").speakers() == {unicodedata.normalize("NFC", name): 2}
 
 
-def test_enrolments_at_the_same_time_are_all_kept():
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: Enrolments(Path("people"), "model").add(f"s{n}", [voice(n)]), range(24)))
-    assert len(Enrolments(Path("people")).speakers()) == 24
+def test_kaldi_reads_the_export(cli, kaldi, people):
+    add("Ann Lee", 4)
+    cli("export-enrolments", "people", "out")
+    kaldi("copy-vector scp,s:out/spk_xvector.scp ark:copy.ark; copy-int-vector ark:out/num_utts.ark ark,t:counts")
+    means = table("copy.ark")
+    assert list(means) == ["Ann_Lee", "alice", "bob"] and Path("counts").read_text().split()[1::2] == ["1", "1", "2"]
+    assert means["bob"] == pytest.approx((voice(2).embedding + voice(3).embedding) / 2)
+    cli.refuses("export-enrolments", "people", "people", saying="holds enrolments")
+
+
+def test_a_folder_is_never_taken_over():
+    write("people/.profile", "mine")
+    with pytest.raises(UserError, match="other files"):
+        add("alice", 1)
+    Path("people/.profile").unlink()
+    for shared in (0o1777, 0o777, 0o2775):
+        Path("people").chmod(shared)
+        with pytest.raises(UserError, match="shared with other users"):
+            add("alice", 1)
+        assert mode("people") == shared and not list(Path("people").iterdir())
+    Path("people").chmod(0o755)
+    add("alice", 1)
+    assert mode("people") == 0o755 and mode("people/enrolments.db") == 0o600
+
+
+def stored_voices():
+    with Enrolments("people").reading() as db:
+        voices = db.voices(list(db.names().values()))
+        return {name: [(each.frames, each.embedding.tolist()) for each in own] for name, own in voices}
+
+
+@pytest.mark.parametrize("sample", ["v2", "v3"])
+def test_a_stored_sample_opens(sample):
+    shutil.copytree(FORMATS / sample / "enrolments", "people")
+    expected = {"Zoë": [1, 2], "b-2": [3]}
+    assert stored_voices() == {name: [(100 + n, list(range(n, n + 6))) for n in own] for name, own in expected.items()}
+
+
+@pytest.mark.parametrize("release", ["v1", "v2"])
+@pytest.mark.parametrize("file_mode", [0o600, 0o640])
+def test_a_released_directory_migrates_whole_at_its_first_change(release, file_mode):
+    shutil.copytree(FORMATS / release / "enrolments", "people")
+    for path in Path("people").iterdir():
+        path.chmod(file_mode)
+    shutil.copyfile("people/xvector.ark", "people/.xvector.ark.77.tmp")  # As a killed process left it.
+    expected, before = {}, all_bytes()
+    for key, embedding in read_arrays("people/xvector.ark"):
+        name, _, frames = key.rsplit("-", 2)
+        expected.setdefault(name, []).append((int(frames), embedding.tolist()))
+    assert stored_voices() == expected and all_bytes() == before
+    add("new", 5, size=6)
+    Enrolments("people").forget("new")
+    assert stored_voices() == expected
+    Enrolments("people").forget(first := min(expected))
+    assert first.encode() not in all_bytes() and np.float32(expected[first][0][1]).tobytes() not in all_bytes()
+    files = {path.name: mode(path) for path in Path("people").glob("[!.]*")}
+    assert files == {"enrolments.json": file_mode, "enrolments.db": file_mode}
+
+
+@contextmanager
+def files_limited_to(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("room", [100, 10_000, 60_000])
+@pytest.mark.parametrize("sample", ["v2", "v3"])
+def test_a_full_disk_changes_nothing(sample, room):
+    shutil.copytree(FORMATS / sample / "enrolments", "people")
+    before = stored_voices()
+    with files_limited_to(room), pytest.raises(UserError, match="is as it was. Check that the disk has room"):
+        add("carol", *range(100))
+    assert stored_voices() == before and not has_trace(all_bytes(), "carol", 0, 50, 99)
+
+
+def test_a_damaged_database_is_named(cli, people):
+    write("people/enrolments.db", b"junk" * 2000)
+    cli.refuses("enrolled", "people", saying=["enrolments.db", "damaged"])
+    cli.refuses("forget", "people", "bob", saying=["enrolments.db", "damaged"])
+
+
+def in_child(work):
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def churn(prefix, acknowledge, rounds):
+    """Enrols one person after another, and forgets every other one."""
+    for number in rounds:
+        add(f"<{prefix}{number}>", *range(3 * number, 3 * number + 3))
+        acknowledge(b"e")
+        if number % 2:
+            Enrolments("people").forget(f"<{prefix}{number}>")
+            acknowledge(b"f")
+
+
+@pytest.mark.parametrize("start", ["new", "v2"])
+def test_a_kill_at_any_moment_loses_nothing_and_leaves_nothing(start):
+    for delay in np.random.default_rng(0).exponential(0.008, 20):
+        remove(Path("people"))
+        if start != "new":
+            shutil.copytree(FORMATS / start / "enrolments", "people")
+        reader, writer = os.pipe()
+        child = in_child(lambda: (os.write(writer, b"s"), churn("p", lambda b: os.write(writer, b), count())))  # noqa: B023
+        os.read(reader, 1)
+        time.sleep(delay)
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        os.close(writer)
+        done = os.read(reader, 1 << 16)
+        os.close(reader)
+
+        add("next", 1000)
+        found, content, enrolled = Enrolments("people").speakers(), all_bytes(), done.count(b"e")
+        assert start == "new" or (found["Zoë"], found["b-2"]) == (2, 1)
+        for number in range(enrolled + 1):
+            name = f"<p{number}>"
+            if number < enrolled and number % 2 == 0:
+                assert name in found
+            if number % 2 and number // 2 < done.count(b"f"):
+                assert name not in found
+            # Whatever was under way is either whole or gone.
+            assert found.get(name) == 3 or not has_trace(content, name, *range(3 * number, 3 * number + 3))
+        assert sorted(path.name for path in Path("people").iterdir()) == [".lock", "enrolments.db", "enrolments.json"]
+
+
+@pytest.mark.parametrize("start", ["new", "v2"])
+def test_processes_at_once_lose_nothing(start):
+    if start != "new":
+        shutil.copytree(FORMATS / start / "enrolments", "people")
+    children = [in_child(lambda prefix=prefix: churn(prefix, len, range(8))) for prefix in "abcd"]
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 4
+    expected = {f"<{prefix}{number}>": 3 for prefix in "abcd" for number in (0, 2, 4, 6)}
+    assert Enrolments("people").speakers() == expected | ({} if start == "new" else {"Zoë": 2, "b-2": 1})
+    assert not has_trace(all_bytes(), "<a1>", 3, 4, 5)
