@@ -14,6 +14,7 @@ from pyspk.cli.common import (
     ngpu_option,
     path_root_option,
     read_config,
+    set_option,
 )
 
 group = click.Group()
@@ -120,3 +121,38 @@ def train_meta(
 
     settings = read_config(config, overrides)
     train_meta(settings, head, TrainingData(egs, valid_data), init_model, model, ngpu)
+
+
+@group.command("distil")
+@click.option("--config", default="distil.yaml", help="A YAML config of the student.  [default: conf/distil.yaml]")
+@set_option
+@click.option("--unlabelled", is_flag=True, help="Ignore the speakers that DATA's folders or utt2spk name.")
+@_valid_data_option
+@click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32", help="The teacher's.")
+@job_options
+@path_root_option
+@click.argument("teacher", type=MODEL)
+@click.argument("data", type=DIRECTORY)
+@click.argument("work", type=PATH)
+def distil(
+    config: str,
+    overrides: tuple[str, ...],
+    unlabelled: bool,
+    valid_data: Path | None,
+    precision: str,
+    nj: int,
+    cmd: str | None,
+    path_root: Path,
+    teacher: Path,
+    data: Path,
+    work: Path,
+) -> None:
+    """Train WORK/model to embed the audio of DATA as TEACHER does. It needs no labels."""
+    from pyspk.data.opening import open_data
+    from pyspk.jobs.launchers import JobOptions
+    from pyspk.steps.distil import TEACHER_EMBEDDINGS, distil
+
+    objective = "train.objective.name=distillation", f"train.objective.embeddings={work / TEACHER_EMBEDDINGS}"
+    settings = read_config(config, (*overrides, *objective))
+    audio = open_data(data, path_root, settings.data.name_pattern, need_speakers=False)
+    distil(settings, teacher, audio, work, valid_data, unlabelled, precision, JobOptions(nj, cmd))

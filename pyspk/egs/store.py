@@ -38,6 +38,12 @@ class Index:
     def __len__(self) -> int:
         return len(self.length)
 
+    def copy_ids(self, row: int) -> tuple[str, str]:
+        """A row's utterance id at its speed, and the id that it has without the suffix of a corrupted copy."""
+        name, speed = self.utterances[self.utterance[row]], _SPEED_PREFIX.match(self.speakers[self.speaker[row]])
+        name = name if speed is None or name.startswith(speed[0]) else speed[0] + name
+        return name, _COPY_SUFFIX.sub("", name)
+
     def select(self, rows: Array) -> Self:
         used, speaker = np.unique(self.speaker[rows], return_inverse=True)
         arrays = {name: getattr(self, name)[rows] for name in ("utterance", "recording", "position", "length")}

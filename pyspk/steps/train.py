@@ -37,7 +37,7 @@ class TrainingData:
 def _files_digest(phase: LoopConfig, config: Config) -> list[str]:
     """Of what the phase's own objective and augmentation read."""
     sounds = sound_files(phase.own_augment(config.augment)) if phase.audio_augment else []
-    return [content_digest(*phase.objective.entry.files()), stat_digest(sounds)]
+    return [content_digest(*phase.files()), stat_digest(sounds)]
 
 
 def _train_unless_done(

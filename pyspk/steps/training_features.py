@@ -54,8 +54,8 @@ def _check_trials_have_speech(path: Path, frontend: Frontend) -> None:
         return
     trials, data = read_trials(path / "trials"), open_data(path)
     listed = data.subset({*trials.enroll_ids, *trials.test_ids} & data["utt2spk"].keys())
-    skipped = Skipped()
-    for _ in network_inputs(listed, frontend, stored.feature_dim(data), skipped):
+    skipped, dim = Skipped(), stored.feature_dim(data) if "feats.scp" in data else frontend.audio_options().dim
+    for _ in network_inputs(listed, frontend, dim, skipped):
         pass
     if skipped.reasons:
         raise UserError(
@@ -70,6 +70,8 @@ def make_features(config: Config, path: Path, train: Path, archive_dir: Path, op
     data = training_source(config, frontend, _as_given(path))
     if "feats.scp" in data:
         _complete_stored_features(data, frontend, archive_dir, options)
+    elif frontend.audio_options().is_waveform:
+        log.info("The network takes samples, so %s needs no stored features", path)
     else:
         # Held-out features stay exact, so that their scores are those that the audio itself gets.
         compress = config.features.compress and path.resolve() == train.resolve()

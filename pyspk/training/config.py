@@ -138,6 +138,10 @@ class LoopConfig(Settings):
     def draws_groups(self) -> bool:
         return self.loss.entry.draws_groups
 
+    def files(self) -> list[Path]:
+        """What this training reads besides the egs. It is due again when their content changes."""
+        return self.objective.entry.files()
+
     def own_augment(self, shared: AugmentConfig) -> AugmentConfig:
         """The section `augment`, as `audio_augment` changes it for this training."""
         return AugmentConfig.parse(Layers([shared.as_json(), plain(self.audio_augment)]), "audio_augment")
@@ -163,6 +167,10 @@ class TrainConfig(LoopConfig):
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     init: Path | None = None
     projection: ProjectionConfig | None = None
+
+    def files(self) -> list[Path]:
+        pretrained = self.network.pretrained
+        return [*super().files(), *(pretrained.files() if pretrained else [])]
 
     def unread(self) -> Iterator[Unread]:
         yield from super().unread()

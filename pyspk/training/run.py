@@ -107,7 +107,7 @@ class Training:
 
     def _record(self, config: LoopConfig, init: Path | None, objective: Objective) -> Figures:
         """What training.json says before training. Its fingerprint covers all that is not in `config`."""
-        egs, validator, files = objective.feeder.egs, self.validator, config.objective.entry.files()
+        egs, validator, files = objective.feeder.egs, self.validator, config.files()
         fingerprint = digest(
             init and model_identity(init),
             [egs.identity, egs.frontend.as_json(), validator and validator.identity, self.ranks.size],

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from pyspk.convert.transformers_import import pretrained_network
 from pyspk.features.frontend import Frontend
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard
 from pyspk.model.weights import load_network, read_tensors
@@ -27,6 +28,8 @@ _CHUNKS_PER_CENTRE, _MOST_CENTRING_CHUNKS = 10, 100_000
 
 
 def new_network(config: NetworkConfig, frontend: Frontend, feature_dim: int) -> Network:
+    if config.pretrained:
+        return pretrained_network(config, frontend, feature_dim)
     if config.level_range and not frontend.gives_mel_energies:
         log.warning("The network goes without level_range, which needs fbanks without CMN")
         config = NetworkConfig.parse(config.as_json() | {"level_range": None}, "network")
