@@ -140,9 +140,9 @@ class Recogniser:
     def enroll(self, name: str, recordings: Sequence[Sourced], force: bool = False) -> int:
         """All the recordings, or none. Returns how many the speaker now has; one that they had is not counted again."""
         name = new_name(name)
-        for voice, source in recordings:
+        for voice, _ in recordings:
             if problem := self._decider.problem(voice):
-                raise RefusedEnrolmentError(f"{source or 'the recording'} cannot be enrolled: {problem}.")
+                raise RefusedEnrolmentError(f"{name!r} was not enrolled: {problem}.")
         checked = self._start_enrolling(force)
         with self.enrolments.changing() as db:
             return self._add(db, name, recordings, checked)

@@ -94,29 +94,28 @@ def test_listing_renaming_and_forgetting(cli, people):
     cli.refuses("forget", ".", "alice", saying="holds no enrolments")
 
 
-@pytest.mark.parametrize("size", [16, 192, 1100])
-def test_no_byte_stays_however_the_pages_were_rearranged(size):
-    rng, own, gone, seeds = np.random.default_rng(size), {}, {}, count()
-    add("first", next(seeds), size=size)
+@pytest.mark.parametrize(("size", "people"), [(4, 1500), (1100, 20)])
+def test_no_byte_stays_however_the_pages_were_rearranged(size, people):
+    """Deleting rows of varying sizes, even with secure_delete, leaves a copy of about one in two thousand."""
+    rng, enrolled, gone = np.random.default_rng(0), {}, {}
+    add("first", 1, size=size)
     store = Enrolments("people")
-    for _ in range(6):
+    for _ in range(8):
         with store.changing() as db:
-            for _ in range(150):
-                number = rng.integers(10**9)
-                name = rng.choice(list(own)) if own and number % 3 == 0 else f"<{number}{'.' * (number % 99)}>"
-                own.setdefault(name, []).append(seed := next(seeds))
-                db.add(name, [(voice(seed, size), f"file{seed}.wav")])
-        with store.changing() as db:
-            for name in rng.permutation(list(own))[:70]:
+            for number in rng.integers(10**12, size=people):
+                name = f"<{number}{'.' * (number % 150)}>"
+                enrolled[name] = rng.normal(size=size).astype(np.float32)
+                db.add(name, [(Voice(enrolled[name], 100), name + "/" * (number % 1500))])
+            for name in rng.permutation(list(enrolled))[: 3 * people // 4].tolist():
                 db.erase(speaker := db.find(name), [each.id for each in db.recordings(speaker)])
-                gone[name] = own.pop(name)
+                gone[name] = enrolled.pop(name)
     content = all_bytes()
-    assert not {name.encode() for name in gone} & set(re.findall(rb"<\d+\.*>", content))
-    erased = np.concatenate([voice(seed, size).embedding for seeds in gone.values() for seed in seeds]).view(np.int64)
-    erased = set(erased.tolist())
+    assert set(re.findall(rb"<\d{5,}\.*>", content)) == {name.encode() for name in enrolled}
+    erased = set(np.concatenate(list(gone.values())).view(np.int64).tolist())
     for offset in range(8):  # Not even two numbers of an embedding.
-        assert not erased.intersection(np.frombuffer(content, np.int64, len(content) // 8 - 1, offset).tolist())
-    assert store.speakers() == {"first": 1} | {name: len(seeds) for name, seeds in own.items()}
+        words = np.frombuffer(content, np.int64, len(content) // 8 - 1, offset)
+        assert erased.isdisjoint(words[words != 0].tolist())
+    assert store.speakers() == dict.fromkeys(["first", *enrolled], 1)
     assert sqlite3.connect("people/enrolments.db").execute("PRAGMA freelist_count").fetchone() == (0,)
 
 

@@ -101,7 +101,7 @@ def test_a_loaded_model_outlives_its_directory_and_sees_who_is_forgotten(cli, mo
     loaded = pyspk.load(model)
     shutil.rmtree(model)
     for seed, name in enumerate("ab"):
-        loaded.enroll("people", name, speech_like(seed=seed))
+        loaded.enroll("people", name, pyspk.Embedding(loaded.embed(speech_like(seed=seed))), force=True)
     assert len(loaded.identify("people", SAMPLES).candidates) == 2
     cli("forget", "people", "a")
     assert [name for name, _ in loaded.identify("people", SAMPLES).candidates] == ["b"]

@@ -40,11 +40,11 @@ def test_extraction_keeps_the_other_files_of_its_folder(cli, model, data):
     assert list(table("out/xvector.scp")) == ["a-1", "b-1"]
 
 
-def test_nothing_is_written_over_enrolments(cli, model, data):
-    cli("enroll", model, "people", "ann", "a-1.wav")
+def test_nothing_is_written_over_enrolments(cli, small_model, data):
+    shutil.copytree(ROOT / "tests/formats/v3/enrolments", "people")
     before = visible_files("people")
-    cli.refuses("extract", model, data, "people", saying="enrolments")
-    cli.refuses("extract", model, data, "ark:people/xvector.ark", saying="enrolments")
+    cli.refuses("extract", small_model, data, "people", saying="enrolments")
+    cli.refuses("extract", small_model, data, "ark:people/enrolments.db", saying="enrolments")
     cli.refuses("get-egs", data, "people", saying="enrolments")
     assert visible_files("people") == before
 
