@@ -24,6 +24,7 @@ from pyspk.kaldi.tables import ark_and_scp
 from pyspk.kaldi.text_tables import Table, read_table
 from pyspk.util.errors import UserError
 from pyspk.util.files import digest, read_json, write_json
+from pyspk.util.own_code import with_own_classes
 
 
 @dataclass
@@ -91,7 +92,7 @@ class Jobs:
         self._numbers = list(range(1, count + 1))
         self._logs = JobLogs(options.log_dir or prefix.parent / "log", prefix.name)
         self._family = f"{prefix.name}.{digest(owner.resolve())[:6]}"
-        self.inputs = {"settings": parameters, "data": data_digest(data)}
+        self.inputs = with_own_classes({"settings": parameters, "data": data_digest(data)})
         self._batch = prefix.parent.resolve() / f"{self._family}{digest(self.inputs, count)[:8]}"
 
     def _step(self, number: int) -> Step:

@@ -12,6 +12,7 @@ from typing import IO, Any
 from pyspk.jobs.outputs import Outputs
 from pyspk.util.errors import UserError
 from pyspk.util.files import digest, locked, remove, write_json
+from pyspk.util.own_code import with_own_classes
 
 log = logging.getLogger(__name__)
 FORCE_VARIABLE = "PYSPK_FORCE"
@@ -40,6 +41,9 @@ class Step(Outputs):
 
     inputs: Mapping[str, Any] = field(default_factory=dict)
     editable: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self.inputs = with_own_classes(self.inputs)  # Now, since the user may edit them while the step runs.
 
     def _digests(self) -> dict[str, str]:
         return {name: digest(value) for name, value in self.inputs.items()}
