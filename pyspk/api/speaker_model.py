@@ -5,9 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyspk.api.checks import PathLike, integer, numbers
 from pyspk.api.embedding import Embedding
@@ -23,8 +24,13 @@ from pyspk.inference.labelled_voices import embedding_size, voice_of_embedding, 
 from pyspk.inference.loaded_model import LoadedModel
 from pyspk.inference.recogniser import CANDIDATES, EnrolmentReport, Recogniser, Sourced
 from pyspk.inference.voices import Voice
+from pyspk.model.card import model_identity
+from pyspk.model.parts import unchanging
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+
+if TYPE_CHECKING:
+    from pyspk.nn.network import Network
 
 log = logging.getLogger(__name__)
 _DIRECTORIES_IN_MEMORY = 16
@@ -66,6 +72,34 @@ class SpeakerModel:
         """One recording gives (dim,), and a list gives (n, dim)."""
         embeddings = self._model.embeddings(self._recordings(audio), sample_rate)
         return np.array(embeddings) if is_list_of_recordings(audio) else embeddings[0]
+
+    def embed_features(self, features: ArrayLike | Sequence[ArrayLike]) -> Array:
+        """The network's input (frames, dim), as `features` gives it, -> (dim,). A list or a batch gives (n, dim).
+
+        VAD and CMN are not applied again.
+        """
+        rows: Any = features
+        is_batch = np.iterable(rows) and len(rows) > 0 and np.ndim(rows[0]) == 2
+        matrices = [numbers(matrix, "features", {2: "(frames, dim)"}) for matrix in (rows if is_batch else [rows])]
+        dim = self._model.card.feature_dim
+        if wrong := [matrix.shape for matrix in matrices if matrix.shape[1] != dim]:
+            raise UserError(f"this model takes features of the shape (frames, {dim}), not {wrong[0]}.")
+        inputs = (("", matrix.astype(np.float32, copy=False)) for matrix in matrices)
+        embeddings = [embedding for _, embedding in self._model.extractor(inputs)]
+        return np.array(embeddings) if is_batch else embeddings[0]
+
+    def network(self) -> "Network":
+        """A new copy of the torch module, on the CPU and in eval mode. Changing it does not change this model.
+
+        Its `embed` takes features (batch, frames, dim) to embeddings (batch, size), with gradients.
+        """
+        from pyspk.model.weights import load_network
+        from pyspk.nn.devices import leaving_no_trace
+
+        with unchanging(self.directory), leaving_no_trace():
+            if model_identity(self.directory) != self._model.identity:
+                raise UserError(f"{self.directory} was replaced after it was loaded. Load it again.")
+            return load_network(self.directory, self._model.card)
 
     @cached_property
     def _embedding_size(self) -> int:
