@@ -7,12 +7,13 @@ from typing import Any
 from pyspk.config.files import find_conf
 from pyspk.config.yaml_text import MAX_CHARACTERS, MAX_DEPTH, parse_yaml
 from pyspk.util.errors import UserError
+from pyspk.util.hub import HUB_PREFIX
 from pyspk.util.layers import BlankKey, Layers, plain
 from pyspk.util.text import read_text
 
 MAX_BASES = 20
 _TRAINING_SECTIONS = ("train", "finetune", "protonet", "relation")
-_TRAINING_PATH_KEYS = ("audio_augment.rir_dir", "audio_augment.noise_dir")
+_TRAINING_PATH_KEYS = ("audio_augment.rir_dir", "audio_augment.noise_dir", "objective.embeddings")
 _PATH_KEYS = (
     "data.egs_dir",
     "features.conf",
@@ -20,6 +21,7 @@ _PATH_KEYS = (
     "augment.rir_dir",
     "augment.noise_dir",
     "train.init",
+    "train.network.pretrained.model",
     *(f"{section}.{key}" for section in _TRAINING_SECTIONS for key in _TRAINING_PATH_KEYS),
 )
 
@@ -34,7 +36,7 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         holder: Any = values
         for section in sections:
             holder = holder.get(section) if isinstance(holder, dict) else None
-        if isinstance(holder, dict) and isinstance(name := holder.get(key), str):
+        if isinstance(holder, dict) and isinstance(name := holder.get(key), str) and not name.startswith(HUB_PREFIX):
             path = find_conf(name, folder) if sections == ["features"] else folder / Path(name).expanduser()
             holder[key] = str(path.absolute())
     return values

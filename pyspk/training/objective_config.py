@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, PositiveFloat
 
+from pyspk.kaldi.tables import files_read
 from pyspk.util.registry import Choice, ChoosingSettings, Entry, Registry
 
 LOSS_ALONE = "loss"
@@ -29,6 +30,18 @@ OBJECTIVES = Registry("objective", ObjectiveEntry)
 @OBJECTIVES.register(LOSS_ALONE)
 class LossAlone(ObjectiveEntry):
     """The section's `loss`, with nothing added."""
+
+
+@OBJECTIVES.register("distillation")
+class Distillation(ObjectiveEntry):
+    """`embeddings` has a teacher's embedding of each utterance. `weight` sets their part against the `loss`."""
+
+    class_path: ClassVar[str | None] = "pyspk.training.distillation:Distillation"
+    embeddings: Path | None = None
+    weight: PositiveFloat = 10
+
+    def files(self) -> list[Path]:
+        return sorted(files_read(self.embeddings)) if self.embeddings else []
 
 
 class OwnObjective(ObjectiveEntry):

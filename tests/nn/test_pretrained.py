@@ -13,15 +13,16 @@ import pyspk
 from pyspk.convert.onnx_export import export_onnx
 from pyspk.convert.transformers_import import pretrained_network
 from pyspk.data.demo import example_speech
+from pyspk.data.opening import open_data
 from pyspk.features.frontend import Frontend
 from pyspk.features.options import VOXCELEB_VAD, FbankOptions, SampleOptions, WhisperFbankOptions
 from pyspk.model.card import ModelCard
-from pyspk.model.weights import load_network, save_model
+from pyspk.model.weights import load_network, read_tensors, save_model
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.frontend import BatchFeatures
 from pyspk.nn.pretrained import FAMILIES, cut_windows
 from pyspk.util.errors import UserError
-from tests.helpers import SMALL_NETWORKS, relative_error, wav
+from tests.helpers import SMALL_NETWORKS, relative_error, wav, write
 
 transformers = pytest.importorskip("transformers")
 WAVE = np.concatenate(list(example_speech(2)))
@@ -184,3 +185,29 @@ def test_wrong_or_damaged_sources_are_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers.models.whisper.modeling_whisper", None)
     with pytest.raises(UserError, match=r"\[pretrained\]"):
         build("whisper")
+
+
+@pytest.mark.parametrize("family", ["whisper", "wavlm"])
+def test_training_leaves_the_model_frozen_until_it_has_a_rate(cli, corpus, family):
+    publish(family)
+    data = open_data(corpus / "train")
+    data.subset([key for own in list(data.spk2utt().values())[:3] for key in own[:2]]).write(Path("data"))
+    network = SMALL_NETWORKS["xvector"] | {"pretrained": {"model": "../published", "window": 100}}
+    config = {
+        "features": {"kind": frontend_of(family).features.kind, "cmn_window": 0},
+        "train": {"network": network, "batch": {"size": 4, "chunk_frames": [100, 100]}, "steps": 2, "validations": 1},
+        "finetune": {"part_rates": {"pretrained.model": 1e-5}},
+    }
+    given = ["--config", write("conf/own.yaml", json.dumps(config))]
+    cli("make-features", *given, "--nj", 1, "data", "features")
+    assert Path("data/feats.scp").exists() == (family == "whisper")
+    cli("get-egs", *given, "data", "egs")
+    cli("train-xvector", *given, "egs", "model")
+    frozen, tuned = (read_tensors(Path(name, "weights.safetensors")) for name in ("model_pretrain", "model"))
+    published = build(family).pretrained.model.state_dict(prefix="pretrained.model.")
+    assert all(torch.equal(frozen[name], published[name]) for name in published)
+    assert 1e-6 < max((tuned[name] - published[name]).abs().max() for name in published) < 3e-5
+    assert frozen["pretrained.layer_weights"].abs().max() > 1e-4
+
+    Path("published/config.json").write_text("{}")
+    cli.refuses("train-xvector", *given, "egs", "model", saying="a pretrained front end is one of")
