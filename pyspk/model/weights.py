@@ -7,6 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from pyspk.model.card import WEIGHTS_FILE, ModelCard
+from pyspk.model.own_classes import check_own_classes
 from pyspk.nn.network import Network
 from pyspk.util.errors import UserError
 from pyspk.util.files import write_bytes
@@ -34,6 +35,7 @@ def load_network(directory: Path, card: ModelCard, trusted: Collection[str] = ()
     """The network in eval mode. An import path in the card is followed only if the user has named it too."""
     for import_path in card.network.import_paths:
         check_trusted(import_path, f"{directory} uses the class", trusted)
+    check_own_classes(directory, card)
     network = Network(card.network, card.feature_dim)
     try:
         network.load_state_dict(read_tensors(directory / WEIGHTS_FILE))

@@ -10,12 +10,12 @@ from pyspk.nn.constants import KALDI_BATCH_NORM_EPSILON
 from pyspk.nn.encoders import ENCODERS, OwnEncoder, TdnnLayers, Width, XVector
 from pyspk.nn.losses import LOSSES, Loss, OwnLoss
 from pyspk.nn.poolings import POOLINGS, OwnPooling, Statistics
-from pyspk.util.registry import Choice, ChoosingSettings, is_import_path
+from pyspk.util.registry import Choice, ChoosingSettings, ImportPath, is_import_path
 from pyspk.util.settings import Settings, Unread
 
 POOLING_LAYER = -1
 MAX_DENSE_LAYERS = 16
-Join = Literal["concatenate", "compare", "correct"]
+Join = Literal["concatenate", "compare", "correct"] | ImportPath
 
 
 class PretrainedConfig(Settings):
@@ -52,8 +52,11 @@ class NetworkConfig(ChoosingSettings):
     output: Literal["hidden", "linear", "normalised", "unit"] = "hidden"
     norm_epsilon: PositiveFloat = KALDI_BATCH_NORM_EPSILON
     embedding_layer: int = Field(default=0, ge=POOLING_LAYER)
+    head: ImportPath | None = Field(default=None, exclude_if=lambda head: head is None)
+    head_options: dict[str, JsonValue] = Field(default_factory=dict)
     relation: Join | None = None
     relation_width: Width = 512
+    relation_options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -71,6 +74,10 @@ class NetworkConfig(ChoosingSettings):
             yield Unread(["level_range"], "a pretrained front end sets the level itself", ["pretrained"])
         if self.relation is None:
             yield Unread(["relation_width"], "the network has no relation module", ["relation"])
+        if self.head is None:
+            yield Unread(["head_options"], "the network has no head of your own", ["head"])
+        if not is_import_path(self.relation or ""):
+            yield Unread(["relation_options"], "the network has no relation module of your own", ["relation"])
         has_dense_norms = len(self.dense) > 1 or self.output in ("hidden", "normalised")
         if not (isinstance(self.chosen("encoder"), XVector) or self.normalise_input or has_dense_norms):
             reason = "it is for the batch norms of TDNN layers, dense layers and the input, and there are none"
@@ -93,7 +100,9 @@ class NetworkConfig(ChoosingSettings):
     @property
     def import_paths(self) -> list[str]:
         """Of the user's own classes."""
-        return [name for name in (self.encoder, self.pooling) if is_import_path(name)]
+        return [
+            name for name in (self.encoder, self.pooling, self.head, self.relation) if name and is_import_path(name)
+        ]
 
 
 class LossConfig(ChoosingSettings):

@@ -11,8 +11,9 @@ from torch.nn import functional
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.encoders import MAX_WEIGHTS
+from pyspk.nn.plugins import OwnHead
 from pyspk.nn.pretrained import PretrainedFrontEnd
-from pyspk.nn.relation import RelationModule
+from pyspk.nn.relation import build_relation
 from pyspk.nn.tdnn import Tdnn, TdnnLayer, kaldi_batch_norm
 from pyspk.util.errors import UserError
 
@@ -70,8 +71,12 @@ class Network(nn.Module):
             raise UserError(f"the dense layers would have over {MAX_WEIGHTS:,} weights, which is the limit.")
         kinds = ["hidden"] * (len(config.dense) - 1) + [config.output]
         self.dense = nn.Sequential(*map(Dense, inputs, config.dense, kinds))
+        if config.head:
+            self.dense[-1] = OwnHead(config.head, inputs[-1], config.dense[-1], config.head_options)
         self.relation = (
-            RelationModule(config.dense[-1], config.relation_width, config.relation) if config.relation else None
+            build_relation(config.dense[-1], config.relation_width, config.relation, config.relation_options)
+            if config.relation
+            else None
         )
         for module in self._kaldi_style_modules():
             if isinstance(module, nn.BatchNorm1d):
@@ -79,7 +84,8 @@ class Network(nn.Module):
 
     def _kaldi_style_modules(self) -> Iterator[nn.Module]:
         """Those that `norm_epsilon` and dropout concern."""
-        for part in (self.input_norm, self.encoder if isinstance(self.encoder, Tdnn) else None, self.dense):
+        dense = self.dense[:-1] if self.config.head else self.dense
+        for part in (self.input_norm, self.encoder if isinstance(self.encoder, Tdnn) else None, dense):
             if part is not None:
                 yield from part.modules()
 
