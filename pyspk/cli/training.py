@@ -156,3 +156,13 @@ def distil(
     settings = read_config(config, (*overrides, *objective))
     audio = open_data(data, path_root, settings.data.name_pattern, need_speakers=False)
     distil(settings, teacher, audio, work, valid_data, unlabelled, precision, JobOptions(nj, cmd))
+
+
+@group.command("average-models")
+@click.argument("models", type=MODEL, nargs=-1, required=True)
+@click.argument("target", type=PATH)
+def average_models(models: tuple[Path, ...], target: Path) -> None:
+    """Average the weights of checkpoints, or of a model and one that was fine-tuned from it."""
+    from pyspk.steps.average_models import average_models
+
+    average_models(models, target)

@@ -111,3 +111,16 @@ def test_the_model_from_before_fine_tuning_is_a_candidate(train):
     train("alone", projection)
     train("xvector", projection, "finetune.steps=2")
     assert not moved("alone", "xvector_pretrain_projected") and moved("alone", "xvector")
+
+
+def test_kept_checkpoints_are_models_that_can_be_averaged(cli, train):
+    train("model", "runtime.keep_checkpoints=true")
+    early, late = "model/checkpoints/step-2", "model/checkpoints/step-4"
+    assert moved(early, late) and not moved(late, "model")
+    cli("average-models", early, late, "mean")
+    for name in ("encoder.0.conv.weight", "encoder.0.norm.running_var"):
+        assert torch.allclose(weights("mean")[name], (weights(early)[name] + weights(late)[name]) / 2)
+    train("tuned", init="mean")
+    train("wider", "train.network.dense=[9]")
+    cli.refuses("average-models", "model", "wider", "other", saying="different networks")
+    cli.refuses("average-models", early, late, saying="two models")
