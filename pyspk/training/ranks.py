@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar, cast
 
 import torch
@@ -11,12 +12,17 @@ from torch import distributed
 from pyspk.jobs.ranks import rank_and_size, under_torchrun
 
 T = TypeVar("T")
+# The others wait while the leader estimates a projection. If it dies instead, torchrun stops them.
+_LONGEST_WAIT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """`host_group` exchanges Python values between the hosts, and is not under NCCL's timeout of ten minutes."""
+
     rank: int = 0
     size: int = 1
+    host_group: distributed.ProcessGroup | None = None
 
     @property
     def leads(self) -> bool:
@@ -27,7 +33,7 @@ class Ranks:
         if self.size == 1:
             return [value]
         values: list[T | None] = [None] * self.size
-        distributed.all_gather_object(values, value)
+        distributed.all_gather_object(values, value, self.host_group)
         return cast(list[T], values)
 
     def from_leader(self, decide: Callable[[], T]) -> T:
@@ -48,6 +54,7 @@ def joined_ranks(device: torch.device) -> Iterator[Ranks]:
         yield Ranks()
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield Ranks(distributed.get_rank(), distributed.get_world_size())
+    host_group = distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    yield Ranks(distributed.get_rank(), distributed.get_world_size(), host_group)
     # Not after a failure: it would wait for ranks that are waiting for this one. torchrun stops those.
     distributed.destroy_process_group()

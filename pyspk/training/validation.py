@@ -72,5 +72,6 @@ def closed_set_accuracy(objective: Objective, chunks: Egs) -> float | None:
             [features] = chunks.read(Chunks(np.array([row]), np.array([0]), int(index.length[row]))).astype(np.float32)
             batch = torch.from_numpy(pad_by_edges(features, network.context)[None]).to(objective.feeder.device)
             with torch.no_grad():
-                hits.append(float(objective.classify(network(batch), torch.tensor([label]), 1.0)[1]))
+                outputs = network.forward(batch)  # Calling a compiled network would compile it for every length.
+                hits.append(float(objective.classify(outputs, torch.tensor([label]), 1.0)[1]))
     return float(np.mean(hits)) if hits else None

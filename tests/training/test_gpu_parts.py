@@ -27,6 +27,9 @@ from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.network import Network
 from pyspk.training import ranks, schedules
 from pyspk.training.config import LoopConfig
+from pyspk.training.feeder import Feeder
+from pyspk.training.objectives import build_objective
+from pyspk.training.validation import closed_set_accuracy
 from pyspk.util.errors import UserError
 from tests.helpers import ROOT, SMALL_NETWORKS, relative_error, speech_like, wav, write
 
@@ -112,11 +115,38 @@ def test_a_failing_rank_does_not_wait_for_the_others(monkeypatch):
     for name, value in {"TORCHELASTIC_RUN_ID": "run", "RANK": "1", "WORLD_SIZE": "2"}.items():
         monkeypatch.setenv(name, value)
     calls = []
-    for name in ("init_process_group", "get_rank", "get_world_size", "destroy_process_group"):
-        monkeypatch.setattr(ranks.distributed, name, lambda *_, name=name: calls.append(name))
+    for name in ("init_process_group", "new_group", "get_rank", "get_world_size", "destroy_process_group"):
+        monkeypatch.setattr(ranks.distributed, name, lambda *_, name=name, **__: calls.append(name))
     with pytest.raises(UserError), ranks.joined_ranks(torch.device("cpu")):
         raise UserError("NaN")
     assert "init_process_group" in calls and "destroy_process_group" not in calls
+
+
+def test_ranks_wait_for_the_leader_outside_nccl(monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "run", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    for name, result in {
+        "init_process_group": None,
+        "get_rank": 1,
+        "get_world_size": 2,
+        "destroy_process_group": None,
+    }.items():
+        monkeypatch.setattr(ranks.distributed, name, lambda *_, result=result: result)
+    monkeypatch.setattr(ranks.distributed, "new_group", dict)
+    groups = []
+    monkeypatch.setattr(ranks.distributed, "all_gather_object", lambda _, __, group=None: groups.append(group))
+    with ranks.joined_ranks(torch.device("cpu")) as joined:
+        joined.gather(None)
+    assert groups[0]["backend"] == "gloo" and groups[0]["timeout"].total_seconds() > 3600
+
+
+def test_validation_on_egs_is_not_compiled(toy_egs):
+    egs, counter = open_egs(toy_egs), CompileCounter()
+    config = LoopConfig(batch={"chunk_frames": [20, 20]}, precision="fp32")
+    feeder = Feeder(egs, torch.device("cpu"), config.augment, AugmentConfig())
+    objective = build_objective(Network(NetworkConfig(layers=[[8, 1, 1]], dense=[8]), 5), feeder, config).eval()
+    objective.network.compile(backend=counter, dynamic=False)
+    assert closed_set_accuracy(objective, egs) is not None and counter.frame_count == 0
 
 
 def test_jobs_spread_over_the_gpus(monkeypatch):
