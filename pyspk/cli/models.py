@@ -11,7 +11,19 @@ if TYPE_CHECKING:
     from pyspk.features.options import FeatureOptions, VadOptions
 
 group = click.Group()
-_cmn_option = click.option("--cmn-window", type=click.IntRange(min=0), help="Frames of sliding CMN; 0 for none.")
+
+
+def _cmn_window(text: str) -> int:
+    from pyspk.features.frontend import WHOLE_UTTERANCE
+
+    if text != "utterance" and not (text.isdecimal() and int(text) <= WHOLE_UTTERANCE):
+        raise ValueError(f"give a number of frames or 'utterance', not '{text}'.")
+    return WHOLE_UTTERANCE if text == "utterance" else int(text)
+
+
+_cmn_option = click.option(
+    "--cmn-window", type=_cmn_window, metavar="N|utterance", help="Frames of sliding CMN; 0 for none."
+)
 
 
 def _read_confs(
@@ -26,16 +38,34 @@ def _read_confs(
 
 
 @group.command("import-model")
+@click.option(
+    "--frontend",
+    type=click.Choice(["wespeaker", "3d-speaker", "speechbrain"]),
+    help="The toolkit whose usual features the model takes.  [default: as its files say]",
+)
+@feature_conf_options
+@_cmn_option
 @click.argument("source")
 @click.argument("model", type=PATH)
-def import_model(source: str, model: Path) -> None:
+def import_model(
+    frontend: str | None,
+    mfcc_config: Path | None,
+    fbank_config: Path | None,
+    vad_config: Path | None,
+    cmn_window: int | None,
+    source: str,
+    model: Path,
+) -> None:
     """Make a model from a published one.
 
-    SOURCE is a publisher's folder, one weights file, or hf://OWNER/NAME[@REVISION].
+    SOURCE is a publisher's folder, a weights file, an ONNX file, or hf://OWNER/NAME[/FILE][@REVISION]. The options name
+    a front end that its files do not.
     """
     from pyspk.convert import sources
+    from pyspk.convert.frontend_choice import GivenFrontend
 
-    sources.import_model(source, model)
+    given = GivenFrontend(frontend, *_read_confs(mfcc_config, fbank_config, vad_config), cmn_window)
+    sources.import_model(source, model, given)
 
 
 @group.command("import-kaldi")
@@ -92,11 +122,13 @@ def set_features(
     mfcc_config: Path | None, fbank_config: Path | None, vad_config: Path | None, cmn_window: int | None, model: Path
 ) -> None:
     """Tell a model how its features were made, so that it takes audio."""
+    from pyspk.features.frontend import WHOLE_UTTERANCE
     from pyspk.steps.set_features import set_features
 
     features, vad = _read_confs(mfcc_config, fbank_config, vad_config)
     if features is None:
         raise click.UsageError("Give --mfcc-config or --fbank-config.")
     frontend = set_features(model, features, vad, cmn_window)
-    cmn = f"CMN over {frontend.cmn_window} frames" if frontend.cmn_window else "no CMN"
+    cmn = {0: "no CMN", WHOLE_UTTERANCE: "utterance CMN"}.get(frontend.cmn_window)
+    cmn = cmn or f"CMN over {frontend.cmn_window} frames"
     click.echo(f"{model} now takes audio: {features.kind}, {cmn}, {'energy VAD' if frontend.vad else 'no VAD'}.")

@@ -123,11 +123,11 @@ def _to_nnet3(network: Network, max_chunk: int) -> Nnet3:
 
 def export_kaldi(model: Path, target: Path) -> None:
     card = ModelCard.read(model)
-    config = card.network
+    config = card.torch_network(model)
     if not config.is_tdnn or not config.pools_as_kaldi or config.output == "unit":
         raise UserError(
             f"{model} is {config.encoder} with {config.pooling} pooling and {config.output} output. Kaldi runs TDNNs "
-            "with plain statistics pooling and without unit-length output; export others with --format onnx."
+            "with plain statistics pooling, no unit-length output and no pretrained front end. Use --format onnx."
         )
     embedding = f"tdnn{len(config.layers) + 1 + config.embedding_layer}.affine"
     if config.embedding_layer == POOLING_LAYER:

@@ -4,6 +4,7 @@ Kaldi's own extract_xvectors.sh always applies 300 frames of CMN and a VAD. A ne
 without the two files of chunk sizes, which that script requires. It then stops instead of giving wrong embeddings.
 """
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from pyspk.util.errors import UserError
 from pyspk.util.files import write_lines
 from pyspk.util.text import read_text
 
+log = logging.getLogger(__name__)
 SCRIPT_FILE = "extract_xvectors.sh"
 _PIPELINE_FILE = "feature_pipeline"
 _CHUNKS_FILE = "chunks.conf"
@@ -110,4 +112,6 @@ def read_detector(directory: Path, conf_folders: list[Path]) -> SpeechDetector |
     if (directory / "silero.conf").is_file():
         return options_from_conf(SileroOptions, directory / "silero.conf")
     confs = [folder / "vad.conf" for folder in conf_folders if (folder / "vad.conf").is_file()]
+    if not confs:
+        log.info("Assuming the energy VAD of Kaldi's VoxCeleb recipe, since there is no vad.conf; see --vad-config")
     return read_vad_conf(confs[0]) if confs else VOXCELEB_VAD

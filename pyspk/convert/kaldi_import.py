@@ -220,6 +220,8 @@ def import_kaldi(
         raise UserError(f"the feature settings give {features.dim} dimensions, but {raw} takes {network.feature_dim}.")
     detector = vad or read_detector(source, conf_folders)
     if cmn_window is None:
+        if not (source / "cmn_window").is_file():
+            log.info("Assuming CMN over %d frames, as in Kaldi's recipes; see --cmn-window", KALDI_CMN_WINDOW)
         cmn_window = read_number(source / "cmn_window", KALDI_CMN_WINDOW)
     min_chunk, max_chunk = read_chunk_sizes(source)
     min_chunk = max(min_chunk, network.context)

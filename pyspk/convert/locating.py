@@ -1,11 +1,13 @@
 """Finding a published model's files in a folder, beside a weights file, or on the Hugging Face Hub."""
 
+import glob
 import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyspk.model.card import CARD_FILE, MODEL_FILES
+from pyspk.convert.toolkit_configs import WeSpeakerConfig, read_config
+from pyspk.model.card import CARD_FILE, GRAPH_FILE, MODEL_FILES, TRAINING_FILE, WEIGHTS_FILE
 from pyspk.scoring.backend import BACKEND_FILES
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import read_json
@@ -15,37 +17,49 @@ log = logging.getLogger(__name__)
 CONFIG_FILE, HYPERPARAMS_FILE, SPEECHBRAIN_WEIGHTS = "config.yaml", "hyperparams.yaml", "embedding_model.ckpt"
 README_FILE, LICENCE_FILE = "README.md", "LICENSE"
 SUPPORTED = (
-    "pyspk imports WeSpeaker's ResNet34, ECAPA and CAM++, SpeechBrain's ECAPA and x-vector, 3D-Speaker's CAM++, "
-    "and the checkpoints of pytorch_xvectors."
+    "pyspk imports embedders in ONNX and, in torch's format, WeSpeaker's ResNets, ECAPA and CAM++, 3D-Speaker's CAM++ "
+    "and ECAPA, SpeechBrain's ECAPA and x-vector, and the checkpoints of pytorch_xvectors."
 )
-_TRANSFORMERS_CONFIG = "config.json"
+_TRANSFORMERS_CONFIG, _PYANNOTE_WEIGHTS, _GRAPHS = "config.json", "pytorch_model.bin", "*.onnx"
+_DESCRIPTIONS = (CONFIG_FILE, HYPERPARAMS_FILE, _TRANSFORMERS_CONFIG, README_FILE, LICENCE_FILE)
 _PUBLISHED_NAMES = ("avg_model.pt", "avg_model", SPEECHBRAIN_WEIGHTS, "campplus*.pt", "campplus*.bin")
-_CHECKPOINTS = "checkpoint_*.tar"
+# What a training run leaves: that of pytorch_xvectors, of WeSpeaker, and of 3D-Speaker or SpeechBrain.
+_CHECKPOINTS = ("checkpoint_*.tar", "model_[0-9]*.pt", f"CKPT*/{SPEECHBRAIN_WEIGHTS}")
+_CHECKPOINT_FOLDERS = ("", "models/", "models/*/", "save/")
 _WEIGHTS_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
 class Fetched:
-    """`source` is as the user gave it, and `revision` is the hub's commit."""
+    """`source` is as the user gave it. On the hub, `snapshot` is the repository's folder, named after its commit."""
 
     source: str
     path: Path
-    revision: str | None = None
+    snapshot: Path | None = None
+
+    @property
+    def revision(self) -> str | None:
+        return self.snapshot.name if self.snapshot else None
 
     @property
     def name(self) -> str:
         """The hub repository's or the folder's name, or the file's without its suffix."""
-        if self.revision:
+        if self.path == self.snapshot:
             return self.source.partition("@")[0].rstrip("/").rpartition("/")[2]
         return self.path.resolve().name if self.path.is_dir() else self.path.stem
 
     @property
     def is_pyspk_model(self) -> bool:
-        return self.file(CARD_FILE) is not None
+        return (self.path / CARD_FILE).is_file()
 
     def file(self, name: str) -> Path | None:
-        """None if the source is a single file: a README or licence beside that could be about anything."""
-        return path if (path := self.path / name).is_file() else None
+        """None if the source is a single local file: a README or licence beside that could be about anything."""
+        return path if (path := (self.snapshot or self.path) / name).is_file() else None
+
+    def matching(self, *patterns: str) -> list[Path]:
+        found = {path for pattern in patterns for path in self.path.glob(pattern)}
+        return sorted(path for path in found if path.is_file() and not path.name.startswith("."))
 
 
 @dataclass(frozen=True)
@@ -55,13 +69,22 @@ class Located:
 
     @property
     def title(self) -> str:
-        return f"{self.fetched.source}/{self.weights.name}" if self.fetched.revision else str(self.weights)
+        if self.fetched.path == self.fetched.snapshot:
+            return f"{self.fetched.source}/{self.weights.name}"
+        return self.fetched.source if self.fetched.snapshot else str(self.weights)
+
+    @property
+    def is_graph(self) -> bool:
+        return self.weights.suffix.lower() == ".onnx"
 
     def beside(self, name: str) -> Path | None:
-        """WeSpeaker's training keeps its weights one folder down, in models/."""
+        """A training run keeps its config above its weights, which are in models/, models/CKPT*/ or save/CKPT*/."""
         folder = self.weights.absolute().parent
-        folders = [folder, folder.parent] if folder.name == "models" and name == CONFIG_FILE else [folder]
-        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+        while not (folder / name).is_file():
+            if not (folder.name in ("models", "save") or folder.name.startswith("CKPT")):
+                return None
+            folder = folder.parent
+        return folder / name
 
     @property
     def config(self) -> Path | None:
@@ -85,9 +108,24 @@ class Located:
 
 
 def _download(source: str) -> Fetched:
-    described_by = (CONFIG_FILE, HYPERPARAMS_FILE, _TRANSFORMERS_CONFIG, README_FILE, LICENCE_FILE)
-    folder = download(source, [*_PUBLISHED_NAMES, _CHECKPOINTS, *described_by, *MODEL_FILES])
-    return Fetched(source, folder, revision=folder.name)
+    """A repository may hold many large files, so only those are fetched that the first ones show to be the model."""
+    address, at, revision = source.partition("@")
+    owner, name, file = [*address.removeprefix(HUB_PREFIX).rstrip("/").split("/", 2), "", ""][:3]
+    repository = f"{HUB_PREFIX}{owner}/{name}" if file else address
+    if file:
+        snapshot = download(repository + at + revision, [glob.escape(file), *_DESCRIPTIONS])
+        if ".." in Path(file).parts or not (snapshot / file.lstrip("/")).is_file():
+            raise UserError(f"{repository} has no file '{file}'.")
+        return Fetched(source, snapshot / file.lstrip("/"), snapshot)
+    weights = [*_PUBLISHED_NAMES, *_CHECKPOINTS]
+    snapshot = download(source, [*weights, *_DESCRIPTIONS, *MODEL_FILES])
+    fetched = Fetched(source, snapshot, snapshot)
+    config, has_weights = read_config(fetched.file(CONFIG_FILE)), fetched.matching(*weights, CARD_FILE)
+    if isinstance(config, WeSpeakerConfig) and (config.unsupported or not has_weights):
+        download(f"{repository}@{snapshot.name}", [_GRAPHS])
+    elif not (has_weights or fetched.file(_TRANSFORMERS_CONFIG)):
+        download(f"{repository}@{snapshot.name}", [_PYANNOTE_WEIGHTS])
+    return fetched
 
 
 def fetch(source: str) -> Fetched:
@@ -108,35 +146,44 @@ def _only(files: list[Path], fetched: Fetched) -> Path:
 
 
 def _latest_checkpoint(checkpoints: list[Path], fetched: Fetched) -> Path:
-    _only(sorted({path.parent: path for path in checkpoints}.values()), fetched)
-    latest = max(checkpoints, key=lambda path: [int(digits) for digits in re.findall(r"\d+", path.name)])
+    """A checkpoint is a numbered file, or lies in a folder that is numbered or dated."""
+    numbered = {path: path.parent if path.name == SPEECHBRAIN_WEIGHTS else path for path in checkpoints}
+    _only(sorted({entry.parent: path for path, entry in numbered.items()}.values()), fetched)
+    latest = max(checkpoints, key=lambda path: [int(digits) for digits in re.findall(r"\d+", numbered[path].name)])
     if len(checkpoints) > 1:
-        log.info("Of %d checkpoints, %s is the latest", len(checkpoints), latest.name)
+        log.info("Of %d checkpoints, %s is the latest", len(checkpoints), numbered[latest].name)
     return latest
 
 
 def _weights_in_folder(fetched: Fetched) -> Path:
-    folder = fetched.path
-
-    def files(*patterns: str) -> list[Path]:
-        found = {path for pattern in patterns for path in folder.glob(pattern)}
-        return sorted(path for path in found if path.is_file() and not path.name.startswith("."))
-
+    files = fetched.matching
+    if graphs := files(_GRAPHS) or files(f"models/{_GRAPHS}"):
+        config = read_config(fetched.file(CONFIG_FILE))
+        if isinstance(config, WeSpeakerConfig) and config.unsupported:
+            return _only(graphs, fetched)
     if published := files(*_PUBLISHED_NAMES) or files("models/avg_model.pt"):
         return _only(published, fetched)
-    if checkpoints := files(_CHECKPOINTS) or files(f"models/*/{_CHECKPOINTS}"):
-        return _latest_checkpoint(checkpoints, fetched)
+    for folder in _CHECKPOINT_FOLDERS:
+        if checkpoints := files(*(folder + name for name in _CHECKPOINTS)):
+            return _latest_checkpoint(checkpoints, fetched)
     if files("final.raw", "exp/*/final.raw"):
         raise UserError(f"{fetched.source} holds a Kaldi network. Import it with pyspk import-kaldi.")
-    if files("training.json", "weights.safetensors"):
+    if files(TRAINING_FILE, WEIGHTS_FILE, GRAPH_FILE):
         raise UserError(f"{fetched.source} is not a finished pyspk model: it has no {CARD_FILE}.")
-    described = read_json(folder / _TRANSFORMERS_CONFIG) if files(_TRANSFORMERS_CONFIG) else None
+    described = read_json(fetched.path / _TRANSFORMERS_CONFIG) if files(_TRANSFORMERS_CONFIG) else None
     if isinstance(described, dict) and isinstance(names := described.get("architectures"), list):
         raise UserError(f"{fetched.source}: {first_few(list(map(str, names)))} is not supported. {SUPPORTED}")
-    if others := files(*(f"*{suffix}" for suffix in _WEIGHTS_SUFFIXES)):
+    if others := files(*(f"*{suffix}" for suffix in _WEIGHTS_SUFFIXES)) or graphs:
         return _only(others, fetched)
-    raise UserError(f"{fetched.source} has neither pyspk's {CARD_FILE} nor the weights of a known model. {SUPPORTED}")
+    hint = f"One file on the hub is written {HUB_PREFIX}OWNER/NAME/FILE. " if fetched.snapshot else ""
+    raise UserError(
+        f"{fetched.source} has neither pyspk's {CARD_FILE} nor the weights of a known model. {hint}{SUPPORTED}"
+    )
 
 
 def locate(fetched: Fetched) -> Located:
-    return Located(fetched, _weights_in_folder(fetched) if fetched.path.is_dir() else fetched.path)
+    located = Located(fetched, _weights_in_folder(fetched) if fetched.path.is_dir() else fetched.path)
+    with located.weights.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UserError(f"{located.title} is a Git LFS pointer, not the weights. Run git lfs pull in its folder.")
+    return located

@@ -10,12 +10,13 @@ import numpy as np
 
 from pyspk.inference.graphs import load_graph
 from pyspk.inference.onnx_embedder import OnnxEmbedder
-from pyspk.model.card import ModelCard
+from pyspk.model.card import GRAPH_FILE, GraphNetwork, ModelCard
 from pyspk.nn.chunks import ChunkEmbedder, evenly_spaced_crops
-from pyspk.nn.config import POOLING_LAYER
+from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.gpus import has_nvidia_gpu
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
+from pyspk.util.onnx_sessions import read_graph
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +60,27 @@ def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: 
     # A user's own class may branch on its input, which a traced graph would silently ignore.
     suits_onnx = device == "cpu" and precision in ("fp32", "int8") and not card.network.import_paths
     if suits_onnx and (graph := load_graph(model, card, layer, precision)):
-        return OnnxEmbedder(graph, card.max_chunk, batched=precision == "fp32")  # A batch would share its int8 scales.
+        batched = precision == "fp32"  # A batch would share its int8 scales.
+        return OnnxEmbedder(graph, card.min_chunk, card.max_chunk, batched)
     if precision == "int8":
         raise UserError("int8 is for pyspk's own encoders on a CPU. Use fp32 here, or bf16 or fp16 on a GPU.")
     return _torch_embedder(model, card, device, precision, layer)
+
+
+def _graph_embedder(model: Path, card: ModelCard, device: str, batched: bool) -> ChunkEmbedder:
+    if device not in ("auto", "cpu"):
+        log.warning("%s was imported from ONNX, so it runs on the CPU and not on %s", model, device)
+    return OnnxEmbedder(read_graph(model / GRAPH_FILE), card.min_chunk, card.max_chunk, batched)
+
+
+def _checked_layer(model: Path, network: NetworkConfig, layer: int | None) -> int:
+    if layer is None:
+        return network.embedding_layer
+    if network.relation and layer != network.embedding_layer:
+        raise UserError("a relation network's embedding is its last layer; its module could score no other.")
+    if not POOLING_LAYER <= layer < len(network.dense):
+        raise UserError(f"{model} has the layers -1 (pooling) to {len(network.dense) - 1}, not {layer}.")
+    return layer
 
 
 class Extractor:
@@ -77,14 +95,18 @@ class Extractor:
         max_chunk: int | None = None,
     ) -> None:
         card = ModelCard.read(model)
-        own_limit = card.network.chosen("encoder").max_chunk or card.max_chunk
-        self.card = card = replace(card, max_chunk=max_chunk or min(card.max_chunk, own_limit))
-        if layer is not None and card.network.relation and layer != card.network.embedding_layer:
-            raise UserError("a relation network's embedding is its last layer; its module could score no other.")
-        if layer is not None and not POOLING_LAYER <= layer < len(card.network.dense):
-            raise UserError(f"{model} has the layers -1 (pooling) to {len(card.network.dense) - 1}, not {layer}.")
-        layer = card.network.embedding_layer if layer is None else layer
-        self._embedder = _embedder(model, card, device, precision, layer)
+        network = card.network
+        if isinstance(network, GraphNetwork):
+            if precision != "fp32" or layer is not None:
+                raise UserError(f"{model} was imported from ONNX, so it has no other layers, and runs only in fp32.")
+            self.card = replace(card, max_chunk=max_chunk or card.max_chunk)
+            self._embedder = _graph_embedder(model, self.card, device, network.batched)
+        else:
+            if network.pretrained and precision == "int8":
+                raise UserError(f"{model} has a pretrained front end, which does not run in int8. Use fp32.")
+            own_limit = min(card.max_chunk, network.chosen("encoder").max_chunk or card.max_chunk)
+            self.card = replace(card, max_chunk=max_chunk or own_limit)
+            self._embedder = _embedder(model, self.card, device, precision, _checked_layer(model, network, layer))
 
     def __call__(self, inputs: Iterable[tuple[str, Array]], crops: Crops | None = None) -> Iterator[tuple[str, Array]]:
         """(key, (frames, dim)) -> (key, embedding)"""

@@ -8,7 +8,8 @@ import numpy as np
 from pyspk.jobs.ranks import usable_cores
 from pyspk.nn.chunks import Batch, ChunkEmbedder
 from pyspk.util.arrays import Array
-from pyspk.util.onnx_sessions import open_session
+from pyspk.util.errors import UserError
+from pyspk.util.onnx_sessions import first_line, open_session
 
 # Larger batches only fall out of the cache.
 _BATCH_FRAMES = 900
@@ -23,10 +24,11 @@ def _threads() -> int:
 class OnnxEmbedder(ChunkEmbedder):
     """Each batch runs on one thread, so results do not depend on the cores, and no thread outlives a call."""
 
-    def __init__(self, graph: bytes, max_chunk: int, batched: bool) -> None:
+    def __init__(self, graph: bytes, min_chunk: int, max_chunk: int, batched: bool) -> None:
         self._session = open_session(graph)
-        min_chunk = int(self._session.get_modelmeta().custom_metadata_map["min_frames"])
-        super().__init__(min_chunk, max_chunk, _BATCH_FRAMES)
+        self._input = self._session.get_inputs()[0].name
+        context = int(self._session.get_modelmeta().custom_metadata_map.get("min_frames", 0))
+        super().__init__(max(min_chunk, context), max_chunk, _BATCH_FRAMES)
         self._batched = batched
 
     def embed_batches(self, batches: list[Batch]) -> Array:
@@ -39,4 +41,7 @@ class OnnxEmbedder(ChunkEmbedder):
             return np.concatenate(list(pool.map(self._embed_batch, batches)))
 
     def _embed_batch(self, batch: Batch) -> Array:
-        return self._session.run(None, {"features": np.stack(batch, dtype=np.float32)})[0]
+        try:
+            return self._session.run(None, {self._input: np.stack(batch, dtype=np.float32)})[0]
+        except Exception as error:  # ONNX Runtime's errors share no narrower class.
+            raise UserError(f"the model's ONNX graph fails on {len(batch[0])} frames: {first_line(error)}") from None

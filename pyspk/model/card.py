@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.outputs import Outputs, check_outputs
@@ -14,20 +14,41 @@ from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE
 from pyspk.util.errors import UserError
 from pyspk.util.files import check_format_version, content_digest, digest, read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+GRAPH_FILE = "network.onnx"
 CLASSIFIER_FILE = "classifier.safetensors"
 TRAINING_FILE = "training.json"
 SCORING_FILES = (*BACKEND_FILES, COHORT_FILE, SYSTEM_FILE)
-MODEL_FILES = (CARD_FILE, WEIGHTS_FILE, CLASSIFIER_FILE, TRAINING_FILE, "source.json", *SCORING_FILES)
+NETWORK_FILES = (WEIGHTS_FILE, GRAPH_FILE)  # A model has one of them.
+MODEL_FILES = (CARD_FILE, *NETWORK_FILES, CLASSIFIER_FILE, TRAINING_FILE, "source.json", *SCORING_FILES)
+
+
+@dataclass(frozen=True)
+class GraphNetwork:
+    """An imported ONNX graph, which only embeds. `batched` is whether it takes several utterances at once."""
+
+    batched: bool
+    # What users of any model ask of its network.
+    embedding_layer: ClassVar[int] = 0
+    level_range: ClassVar[None] = None
+    relation: ClassVar[None] = None
+    import_paths: ClassVar[tuple[str, ...]] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {"graph": "onnx", "batched": self.batched}
+
+
+def _parse_network(stored: dict[str, Any], path: Path) -> NetworkConfig | GraphNetwork:
+    return GraphNetwork(bool(stored["batched"])) if "graph" in stored else NetworkConfig.parse(stored, path)
 
 
 @dataclass(frozen=True)
 class ModelCard:
     """`speakers` are the training speakers in label order, where they are known."""
 
-    network: NetworkConfig
+    network: NetworkConfig | GraphNetwork
     feature_dim: int
     frontend: Frontend
     min_chunk: int
@@ -42,11 +63,20 @@ class ModelCard:
         stored = read_json(path)
         try:
             check_format_version(path, stored.get("format_version"), FORMAT_VERSION)
-            network, frontend = NetworkConfig.parse(stored["network"], path), Frontend.from_json(stored["frontend"])
+            network, frontend = _parse_network(stored["network"], path), Frontend.from_json(stored["frontend"])
             sizes = int(stored["min_chunk"]), int(stored["max_chunk"])
             return cls(network, int(stored["feature_dim"]), frontend, *sizes, list(stored["speakers"]))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
+
+    def torch_network(self, directory: Path) -> NetworkConfig:
+        """For training and exporting, which a graph cannot do."""
+        if isinstance(self.network, GraphNetwork):
+            raise UserError(
+                f"{directory} was imported from ONNX, so it cannot be trained or exported. Adapt it with "
+                "pyspk calibrate, distil it into a new network, or import its torch weights instead."
+            )
+        return self.network
 
     def write(self, directory: Path) -> None:
         nested = {"network": self.network.as_json(), "frontend": self.frontend.as_json()}
@@ -55,8 +85,9 @@ class ModelCard:
 
 def layer_identity(directory: Path, layer: int | None = None) -> str:
     """Of the weights, and the layer taken from them: by default the model's embedding."""
-    layer = ModelCard.read(directory).network.embedding_layer if layer is None else layer
-    return digest(content_digest(directory / WEIGHTS_FILE), layer)
+    network = ModelCard.read(directory).network
+    weights = directory / (GRAPH_FILE if isinstance(network, GraphNetwork) else WEIGHTS_FILE)
+    return digest(content_digest(weights), network.embedding_layer if layer is None else layer)
 
 
 def model_identity(directory: Path) -> str:

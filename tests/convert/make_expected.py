@@ -73,11 +73,14 @@ def speechbrain(name):
 
 def speaker3d(real_weights):
     from speakerlab.models.campplus.DTDNN import CAMPPlus
+    from speakerlab.models.ecapa_tdnn.ECAPA_TDNN import ECAPA_TDNN
 
     name, real = "3d-speaker-campplus", CAMPPlus(80, 192).eval()
     real.load_state_dict(torch.load(real_weights, weights_only=True, map_location="cpu"))
     freeze(name, lambda wave: kaldi_fbanks(wave / 32768), randomised(name, CAMPPlus(80, 512)), name)
     freeze("real-campplus", lambda wave: kaldi_fbanks(wave / 32768), real)
+    ecapa = randomised("3d-speaker-ecapa", ECAPA_TDNN(80, **published.SMALL_ECAPA))
+    freeze("3d-speaker-ecapa", lambda wave: kaldi_fbanks(wave / 32768), ecapa)
 
 
 def pytorch_xvectors(name, class_name, layer):

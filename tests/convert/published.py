@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx.parser
 import torch
 import yaml
 
@@ -18,6 +20,7 @@ LAYOUTS, EXPECTED = HERE / "layouts.json.gz", HERE / "expected.npz"
 WESPEAKER = {
     "wespeaker-resnet34": ("ResNet34", {"embed_dim": 256, "pooling_func": "TSTP", "two_emb_layer": False}),
     "wespeaker-resnet34-two-layers": ("ResNet34", {"embed_dim": 64, "two_emb_layer": True}),
+    "wespeaker-resnet50": ("ResNet50", {"embed_dim": 32}),
     "wespeaker-ecapa": ("ECAPA_TDNN_GLOB_c512", {"embed_dim": 192, "pooling_func": "ASTP"}),
     "wespeaker-ecapa-1024-local": ("ECAPA_TDNN_c1024", {"embed_dim": 192, "emb_bn": True}),
     "wespeaker-campplus": ("CAMPPlus", {"embed_dim": 512, "pooling_func": "TSTP"}),
@@ -45,8 +48,9 @@ SPEECHBRAIN = {
     lin_neurons: 512""",
     ),
 }
+SMALL_ECAPA = {"lin_neurons": 32, "channels": [64, 64, 64, 64, 192]}
 PYTORCH_XVECTORS = ("xvectors-xvector", "xvectors-simple", "xvectors-protonet", "xvectors-relation")
-MODELS = (*WESPEAKER, *SPEECHBRAIN, "3d-speaker-campplus", *PYTORCH_XVECTORS)
+MODELS = (*WESPEAKER, *SPEECHBRAIN, "3d-speaker-campplus", "3d-speaker-ecapa", *PYTORCH_XVECTORS)
 RELATION_PAIRS = np.random.RandomState(0).standard_normal((2, 5, 512)).astype("f")
 
 
@@ -115,6 +119,16 @@ paths:
 """
 
 
+def speaker3d_config(model="speakerlab.models.ecapa_tdnn.ECAPA_TDNN.ECAPA_TDNN", mean_nor=True):
+    features = {"n_mels": "<n_mels>", "sample_rate": "<sample_rate>", "mean_nor": mean_nor}
+    return {
+        "n_mels": 80,
+        "sample_rate": 16000,
+        "feature_extractor": {"obj": "speakerlab.process.processor.FBank", "args": features},
+        "embedding_model": {"obj": model, "args": {"input_size": "<n_mels>", **SMALL_ECAPA}},
+    }
+
+
 def publish(model, folder):
     """Write the folder as its publisher would, and return the weights file."""
     content, folder = state_dict(model), Path(folder)
@@ -133,8 +147,33 @@ def publish(model, folder):
             content = {"encoder_state_dict": parallel, "relation_state_dict": state_dict("relation-module")}
         content |= {"step": 309, "args": argparse.Namespace(featDim=30)}
         name = "models/xvec_preTrained/checkpoint_step309.tar"
+    elif model == "3d-speaker-ecapa":  # As its training leaves it.
+        write(folder / "config.yaml", yaml.safe_dump(speaker3d_config()))
+        write(folder / "models/CKPT-EPOCH-5-00/embedding_model.ckpt", b"an earlier one")
+        name = "models/CKPT-EPOCH-60-00/embedding_model.ckpt"
     else:
         name = "campplus_voxceleb.bin"
     path = write(folder / name, b"")
     torch.save(content, path, _use_new_zipfile_serialization=model not in PYTORCH_XVECTORS)
     return path
+
+
+def onnx_embedder(path, names=("feats", "embs"), shape="B, T, 80", size=8, **metadata):
+    """A convolution over 5 frames, ReLU and the mean. `graph_embedding` computes the same."""
+    source, target = names
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 14]>
+        embedder (float[{shape}] {source}) => (float[B, {size}] {target}) {{
+            channels_first = Transpose <perm = [0, 2, 1]> ({source})
+            hidden = Conv (channels_first, kernel)
+            active = Relu (hidden)
+            {target} = ReduceMean <axes = [2], keepdims = 0> (active)
+        }}""")
+    kernel = random_tensor("kernel", (size, int(shape.rpartition(" ")[2]), 5)).numpy()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(kernel, "kernel"))
+    onnx.helper.set_model_props(model, metadata)
+    return write(path, model.SerializeToString())
+
+
+def graph_embedding(features, size=8):
+    kernel = random_tensor("kernel", (size, features.shape[1], 5))
+    return torch.conv1d(torch.from_numpy(features).T, kernel).relu().mean(dim=1).numpy()

@@ -15,7 +15,7 @@ from pyspk.convert.provenance import Provenance
 from pyspk.convert.sources import import_model, resolve_model
 from pyspk.model.card import model_identity
 from pyspk.util.errors import UserError
-from tests.convert.published import publish
+from tests.convert.published import onnx_embedder, publish
 from tests.helpers import ROOT, write
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
@@ -138,4 +138,32 @@ def test_a_hub_that_is_down_is_out_of_reach(hub):
     hub.shutdown()
     hub.server_close()
     with pytest.raises(UserError, match="out of reach"):
+        resolve_model("hf://owner/model")
+
+
+def test_only_the_file_that_is_the_model_is_downloaded(hub):
+    folder = Path("hub/owner/model", COMMITS["main"])
+    publish("wespeaker-resnet34", folder).rename(folder / "model_5.pt")  # As in WeSpeaker's CN-Celeb model.
+    onnx_embedder(folder / "copy [1].onnx")
+    assert Provenance.read(resolve_model("hf://owner/model")).weights_file == "model_5.pt"
+    assert sorted(hub.downloads) == ["config.yaml", "model_5.pt"]
+    assert Provenance.read(resolve_model("hf://owner/model/copy [1].onnx@main")).revision == COMMITS["main"]
+    with pytest.raises(UserError, match="has no file 'absent.onnx'"):
+        resolve_model("hf://owner/model/absent.onnx")
+
+
+def test_an_architecture_that_pyspk_lacks_comes_from_its_onnx_copy(hub, monkeypatch):
+    folder = Path("hub/owner/model", COMMITS["main"])
+    write(folder / "config.yaml", "model: Gemini_DF_ResNet114\nmodel_args: {}")
+    write(folder / "avg_model.pt", "not read")
+    onnx_embedder(folder / "gemini.onnx")
+    model = resolve_model("hf://owner/model")
+    assert (model.name, Provenance.read(model).family) == ("model", "WeSpeaker ONNX")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert resolve_model("hf://owner/model") == model
+
+
+def test_pyannotes_weights_are_fetched(hub):
+    write(Path("hub/owner/model", COMMITS["main"], "pytorch_model.bin"), "damaged")
+    with pytest.raises(UserError, match="pytorch_model.bin: this is not a complete file"):
         resolve_model("hf://owner/model")

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ from pyspk.convert.provenance import Provenance
 from pyspk.convert.sources import import_model
 from pyspk.features.options import read_feature_conf
 from pyspk.inference.extractor import Extractor
+from pyspk.inference.graphs import load_graph
 from pyspk.model.card import ModelCard
 from pyspk.model.weights import load_network
 from tests.convert import published
@@ -58,3 +60,10 @@ def test_the_real_campplus():
     found = errors(model, "real-campplus")
     print(found)
     assert len(found) == 4 and max(found.values()) < TOLERANCE, found
+
+    # The same as an ONNX file that says no more about itself than sherpa-onnx's do.
+    graph = onnx.load_from_string(load_graph(model, ModelCard.read(model), 0, "fp32"))
+    onnx.helper.set_model_props(graph, {"framework": "3d-speaker", "sample_rate": "16000", "normalize_samples": "1"})
+    onnx.save(graph, "campplus.onnx")
+    import_model("campplus.onnx", Path("graph"))
+    assert max(errors(Path("graph"), "real-campplus").values()) < TOLERANCE

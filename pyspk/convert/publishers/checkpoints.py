@@ -12,33 +12,42 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
-from pyspk.features.frontend import Frontend
+from pyspk.convert.frontend_choice import FoundFrontend
 from pyspk.nn.config import NetworkConfig
 from pyspk.nn.encoders import MAX_WEIGHTS
 from pyspk.nn.network import Network
 from pyspk.util.errors import UserError, first_few
 
 BATCH_NORM_EPSILON = 1e-5
-_LFS_POINTER = b"version https://git-lfs"
+# pyannote's checkpoints describe their task in objects of these classes.
+_IGNORED_CLASSES = [f"pyannote.audio.core.task.{name}" for name in ("Specifications", "Problem", "Resolution")]
+
+
+class _Ignored:
+    """It is built in place of a class that a checkpoint names, whose own code then never runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """What a torch or safetensors file holds, if that is tensors and plain values."""
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise UserError("this is a Git LFS pointer, not the weights. Run git lfs pull in its folder")
+    # Training scripts store their arguments and torch's version beside the weights. Those are only values.
+    harmless: list[Any] = [argparse.Namespace, TorchVersion, *((_Ignored, name) for name in _IGNORED_CLASSES)]
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        # Training scripts store their arguments beside the weights; a Namespace is only their values.
-        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
+        with torch.serialization.safe_globals(harmless), warnings.catch_warnings(action="ignore"):
             content = torch.load(str(path), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged file can fail in any way.
         code = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if code:
             raise UserError(f"loading it would run {code[1]}. Save only the state dict, and import that") from None
-        raise UserError("this is not a complete file of PyTorch weights. Download it again") from None
+        raise UserError(
+            "this is not a complete file of PyTorch weights. Download it again or, if it is ONNX, name it *.onnx"
+        ) from None
     if not isinstance(content, dict):
         raise UserError(f"it holds a {type(content).__name__}, not a state dict")
     return content
@@ -83,6 +92,9 @@ class Weights:
         for name in self.names(prefix):
             del self._theirs[name]
 
+    def remove_prefix(self, prefix: str) -> None:
+        self._theirs = {name.removeprefix(prefix): tensor for name, tensor in self._theirs.items()}
+
     def move(self, theirs: str, ours: str, change: Callable[[Tensor], Tensor] = lambda weight: weight) -> None:
         """All tensors of one module. `change` applies to its `weight`."""
         if not self.has(f"{theirs}."):
@@ -122,6 +134,6 @@ class Converted:
     family: str
     licence: str | None
     network: Network
-    frontend: Frontend
+    frontend: FoundFrontend
     min_frames: int
     backend_files: list[Path] = field(default_factory=list)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from pyspk.convert.frontend_choice import FoundFrontend
 from pyspk.convert.publishers.checkpoints import BATCH_NORM_EPSILON, Converted, Weights
 from pyspk.features.frontend import KALDI_CMN_WINDOW, Frontend
 from pyspk.features.options import VOXCELEB_VAD, MfccOptions
@@ -69,7 +70,8 @@ def convert(weights: Weights, relation: Weights | None, backend_files: list[Path
         weights.ours |= _relation_tensors(relation)
     network = weights.network(settings, _VOXCELEB_MFCC.dim)
     title = "x-vector" if is_xvector else "relation network" if relation else "prototypical network"
-    frontend = Frontend(_VOXCELEB_MFCC, VOXCELEB_VAD, KALDI_CMN_WINDOW)
+    note = "the MFCCs, VAD and CMN of Kaldi's VoxCeleb recipe, since a checkpoint does not record its features"
+    frontend = FoundFrontend(None, Frontend(_VOXCELEB_MFCC, VOXCELEB_VAD, KALDI_CMN_WINDOW), note)
     # Their recipe trains a back end on fc1, so it fits no other embedding.
     backend_files = backend_files if is_xvector else []
     if backend_files:  # Projecting refuses the back end of another model.

@@ -23,8 +23,8 @@ def move_conv_norm(weights: Weights, conv: str, norm: str, ours: str) -> None:
 
 
 def move_residual_block(weights: Weights, theirs: str, ours: str) -> None:
-    move_conv_norm(weights, f"{theirs}.conv1", f"{theirs}.bn1", f"{ours}.body.0")
-    move_conv_norm(weights, f"{theirs}.conv2", f"{theirs}.bn2", f"{ours}.body.2")
+    for number in (1, 2, 3) if weights.has(f"{theirs}.conv3.") else (1, 2):
+        move_conv_norm(weights, f"{theirs}.conv{number}", f"{theirs}.bn{number}", f"{ours}.body.{2 * number - 2}")
     if weights.has(f"{theirs}.shortcut."):
         move_conv_norm(weights, f"{theirs}.shortcut.0", f"{theirs}.shortcut.1", f"{ours}.shortcut")
 
@@ -40,7 +40,7 @@ def move_attention_input(weights: Weights, theirs: str, channels: int) -> dict[s
     return {"attention_channels": len(weight), "global_context": has_context}
 
 
-def _move_masked_layer(weights: Weights, theirs: str, ours: str) -> None:
+def _move_context_aware_layer(weights: Weights, theirs: str, ours: str) -> None:
     weights.move(f"{theirs}.nonlinear1.batchnorm", f"{ours}.bottleneck.0")
     weights.move(f"{theirs}.linear1", f"{ours}.bottleneck.2")
     weights.move(f"{theirs}.nonlinear2.batchnorm", f"{ours}.bottleneck.3")
@@ -53,13 +53,17 @@ def is_campplus(weights: Weights) -> bool:
     return weights.has("xvector.block1.tdnnd1.cam_layer.")
 
 
+def campplus_dim(weights: Weights) -> int:
+    return weights.shape("xvector.dense.linear.weight")[0]
+
+
 def move_campplus(weights: Weights) -> tuple[dict[str, Any], int]:
     """Returns the network's settings and its feature dimension."""
     head_channels = weights.shape("head.conv1.weight")[0]
     channels, head_outputs, _ = weights.shape("xvector.tdnn.linear.weight")
     growth = weights.shape("xvector.block1.tdnnd1.cam_layer.linear_local.weight")[0]
     blocks = [weights.count(f"xvector.block{number}.tdnnd{{}}.", first=1) for number in (1, 2, 3)]
-    dim = weights.shape("xvector.dense.linear.weight")[0]
+    dim = campplus_dim(weights)
 
     move_conv_norm(weights, "head.conv1", "head.bn1", "encoder.head.0")
     for place, block in enumerate(("layer1.0", "layer1.1", "layer2.0", "layer2.1"), start=2):
@@ -70,7 +74,7 @@ def move_campplus(weights: Weights) -> tuple[dict[str, Any], int]:
     for number, layers in enumerate(blocks, start=1):
         ours = f"encoder.blocks.{number - 1}"
         for layer in range(layers):
-            _move_masked_layer(weights, f"xvector.block{number}.tdnnd{layer + 1}", f"{ours}.layers.{layer}")
+            _move_context_aware_layer(weights, f"xvector.block{number}.tdnnd{layer + 1}", f"{ours}.layers.{layer}")
         weights.move(f"xvector.transit{number}.nonlinear.batchnorm", f"{ours}.transition.0")
         weights.move(f"xvector.transit{number}.linear", f"{ours}.transition.2")
     weights.move("xvector.out_nonlinear.batchnorm", "encoder.end.0")

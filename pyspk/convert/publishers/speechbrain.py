@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pyspk.convert.frontend_choice import LICENCES, SPEECHBRAIN, FoundFrontend
 from pyspk.convert.publishers.checkpoints import Converted, Weights
 from pyspk.convert.publishers.hyperparams import Hyperparams, Tagged
 from pyspk.convert.publishers.shared_layers import as_linear, move_attention_input
@@ -44,7 +45,7 @@ def _move_conv_block(weights: Weights, theirs: str, ours: str) -> None:
     weights.move(f"{theirs}.norm.norm", f"{ours}.2")
 
 
-def _move_ecapa(weights: Weights, arguments: Settings) -> tuple[Settings, int]:
+def move_ecapa(weights: Weights, arguments: Settings) -> tuple[Settings, int]:
     free = ("input_size", "channels", "attention_channels", "lin_neurons", "global_context", "dropout", "device")
     fixed = {"kernel_sizes": [5, 3, 3, 3, 1], "dilations": [1, 2, 3, 4, 1], "groups": [1] * 5}
     fixed_sizes = {"activation": "ReLU", "res2net_scale": RES2_SCALE, "se_channels": 128}
@@ -125,11 +126,12 @@ def convert(weights: Weights, hyperparams_path: Path | None) -> Converted:
         module, arguments = _ECAPA if is_ecapa(weights) else _XVECTOR, {}
     if module not in (_ECAPA, _XVECTOR):
         raise UserError(f"{module} is not supported; SpeechBrain's ECAPA_TDNN and Xvector are")
-    title, move = ("ECAPA", _move_ecapa) if module == _ECAPA else ("x-vector", _move_xvector)
+    title, move = ("ECAPA", move_ecapa) if module == _ECAPA else ("x-vector", _move_xvector)
     settings, feature_dim = move(weights, arguments)
-    features = _features(hyperparams) if hyperparams else DecibelFbankOptions(num_mel_bins=feature_dim)
-    if features.dim != feature_dim:
-        raise UserError(f"it takes {feature_dim} mel bins, not {features.dim}: its hyperparams.yaml is another model's")
     network = weights.network(settings, feature_dim)
-    frontend = Frontend(features, None, WHOLE_UTTERANCE)
-    return Converted(f"SpeechBrain {title}", "Apache-2.0", network, frontend, max(network.context, 2))
+    if hyperparams:
+        found = FoundFrontend(SPEECHBRAIN, Frontend(_features(hyperparams), None, WHOLE_UTTERANCE))
+    else:
+        reason = "no hyperparams.yaml lies beside the weights (so the dilations are taken to be the usual ones too)"
+        found = FoundFrontend.assumed(SPEECHBRAIN, feature_dim, reason)
+    return Converted(f"SpeechBrain {title}", LICENCES[SPEECHBRAIN], network, found, max(network.context, 2))

@@ -1,57 +1,58 @@
-"""WeSpeaker's ResNet34, ECAPA and CAM++."""
+"""WeSpeaker's ResNets, ECAPA and CAM++."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from pyspk.config.yaml_text import parse_yaml
-from pyspk.convert.publishers import shared_layers
+from pyspk.convert.frontend_choice import LICENCES, USUAL_MEL_BINS, WESPEAKER, FoundFrontend
 from pyspk.convert.publishers.checkpoints import BATCH_NORM_EPSILON, Converted, Weights
-from pyspk.convert.publishers.shared_layers import as_linear, move_attention_input, move_conv_norm, move_residual_block
-from pyspk.features.frontend import WHOLE_UTTERANCE, Frontend
-from pyspk.features.options import FbankOptions
+from pyspk.convert.publishers.shared_layers import (
+    CAMPPLUS_MIN_FRAMES,
+    as_linear,
+    is_campplus,
+    move_attention_input,
+    move_campplus,
+    move_conv_norm,
+    move_residual_block,
+)
+from pyspk.convert.toolkit_configs import WeSpeakerConfig
 from pyspk.nn.ecapa import RES2_SCALE
-from pyspk.util.errors import UserError
-from pyspk.util.text import read_text
+from pyspk.nn.encoders import RESNET34_BLOCKS
+from pyspk.nn.resnet import BOTTLENECK_EXPANSION
 
-_USUAL_MEL_BINS = 80
+# With fewer, its stride of 8 leaves one frame, which has no deviation.
+RESNET_MIN_FRAMES = 9
 _POOLING = {"unbiased": True, "variance_epsilon": 1e-7}
-_RESNET34_BLOCKS = [3, 4, 6, 3]
-# The arguments that the tensors' shapes show.
-_SIZE_ARGUMENTS = ("feat_dim", "embed_dim", "two_emb_layer", "emb_bn", "growth_rate", "bn_size", "init_channels")
 Settings = dict[str, Any]
 
 
-def read_config(path: Path) -> Settings | None:
-    """None if this config.yaml is not WeSpeaker's."""
-    config = parse_yaml(read_text(path), path)
-    return config if isinstance(config, dict) and {"model", "model_args"} <= config.keys() else None
+def _is_resnet(weights: Weights) -> bool:
+    return weights.has("layer4.0.conv2.") and weights.has("seg_1.")
 
 
-def _is_resnet34(weights: Weights) -> bool:
-    blocks = [weights.count(f"layer{stage}.{{}}.") for stage in (1, 2, 3, 4)]
-    has_basic_blocks = weights.has("layer1.0.conv2.") and not weights.has("layer1.0.conv3.")
-    return blocks == _RESNET34_BLOCKS and has_basic_blocks and weights.has("seg_1.")
+def matches(weights: Weights) -> bool:
+    return _is_resnet(weights) or weights.has("layer2.se_res2block.")
 
 
-def _move_resnet34(weights: Weights) -> tuple[Settings, int]:
-    channels = weights.shape("conv1.weight")[0]
-    dim, pooled = weights.shape("seg_1.weight")
-    last_channels = 8 * channels
+def move_resnet(weights: Weights) -> tuple[Settings, int]:
+    """Returns the network's settings, without those of its pooling, and its feature dimension."""
+    channels, (dim, pooled) = weights.shape("conv1.weight")[0], weights.shape("seg_1.weight")
+    counts = tuple(weights.count(f"layer{stage}.{{}}.") for stage in (1, 2, 3, 4))
+    bottleneck = weights.has("layer1.0.conv3.")
+    last_channels = 8 * channels * (BOTTLENECK_EXPANSION if bottleneck else 1)
     bands = pooled // (2 * last_channels)
 
     def frequency_first(weight: Tensor) -> Tensor:
         return weight.unflatten(1, (2, last_channels, bands)).mT.flatten(1)
 
     move_conv_norm(weights, "conv1", "bn1", "encoder.layers.0")
-    blocks = [f"layer{stage}.{block}" for stage, count in enumerate(_RESNET34_BLOCKS, 1) for block in range(count)]
+    blocks = [f"layer{stage}.{block}" for stage, count in enumerate(counts, 1) for block in range(count)]
     for place, block in enumerate(blocks, start=2):
         move_residual_block(weights, block, f"encoder.layers.{place}")
     weights.move("seg_1", "dense.0.affine", frequency_first)
-    settings = {"encoder": "resnet34", "channels": channels, "dense": [dim], **_POOLING}
+    settings: Settings = {"encoder": "resnet34", "channels": channels, "dense": [dim]}
+    if bottleneck or counts != RESNET34_BLOCKS:
+        settings |= {"encoder": "resnet", "blocks": counts, "bottleneck": bottleneck}
     if weights.has("seg_2."):
         weights.move("seg_bn_1", "dense.0.norm")
         weights.move("seg_2", "dense.1.affine")
@@ -98,75 +99,23 @@ def _move_ecapa(weights: Weights) -> tuple[Settings, int]:
     return {"encoder": "ecapa-wespeaker", "channels": channels, "dense": [len(bias)], **attention}, feature_dim
 
 
-def _move_campplus(weights: Weights) -> tuple[Settings, int]:
-    settings, feature_dim = shared_layers.move_campplus(weights)
-    return settings | _POOLING, feature_dim
+def _frontend(config: WeSpeakerConfig | None, feature_dim: int) -> FoundFrontend:
+    if config:
+        frontend = config.frontend()
+        return FoundFrontend(WESPEAKER, frontend, None if frontend else "it was trained on stored features")
+    if feature_dim != USUAL_MEL_BINS:
+        return FoundFrontend(WESPEAKER, None, f"it takes {feature_dim} mel bins, and has no config.yaml beside it")
+    return FoundFrontend.assumed(WESPEAKER, feature_dim, "no config.yaml lies beside the weights")
 
 
-@dataclass(frozen=True)
-class Architecture:
-    title: str
-    model_names: tuple[str, ...]
-    pooling: str
-    min_frames: int
-    matches: Callable[[Weights], bool]
-    move: Callable[[Weights], tuple[Settings, int]]
-
-
-_ECAPA_NAMES = tuple(f"ECAPA_TDNN_{context}c{width}" for context in ("", "GLOB_") for width in (512, 1024))
-ARCHITECTURES = (
-    Architecture("ResNet34", ("ResNet34",), "TSTP", 9, _is_resnet34, _move_resnet34),
-    Architecture("ECAPA", _ECAPA_NAMES, "ASTP", 2, lambda weights: weights.has("layer2.se_res2block."), _move_ecapa),
-    Architecture(
-        "CAM++", ("CAMPPlus",), "TSTP", shared_layers.CAMPPLUS_MIN_FRAMES, shared_layers.is_campplus, _move_campplus
-    ),
-)
-
-
-def architecture_of(weights: Weights) -> Architecture | None:
-    return next((architecture for architecture in ARCHITECTURES if architecture.matches(weights)), None)
-
-
-def _checked_architecture(config: Settings) -> Architecture:
-    name = config["model"]
-    architecture = next((known for known in ARCHITECTURES if name in known.model_names), None)
-    if architecture is None:
-        raise UserError(f"WeSpeaker's {name} is not supported; its ResNet34, ECAPA_TDNN and CAMPPlus are")
-    usual = {"pooling_func": architecture.pooling, "config_str": "batchnorm-relu"}
-    for key, value in (config["model_args"] or {}).items():
-        if key not in _SIZE_ARGUMENTS and value != usual.get(key):
-            raise UserError(f"WeSpeaker's {name} with {key}: {value} is not supported")
-    return architecture
-
-
-def _frontend(dataset: Settings) -> Frontend:
-    """The config's dither is for training only."""
-    if (kind := dataset.get("frontend", "fbank")) != "fbank":
-        raise UserError(f"WeSpeaker's front end {kind} is not supported; fbank is")
-    normalisation, fbank = dataset.get("cmvn_args") or {}, dataset.get("fbank_args") or {}
-    normalises = dataset.get("cmvn", True)
-    if normalises and normalisation.get("norm_var"):
-        raise UserError("WeSpeaker's norm_var is not supported")
-    options = FbankOptions(
-        sample_frequency=float(dataset.get("resample_rate", 16000)),
-        frame_length=float(fbank.get("frame_length", 25)),
-        frame_shift=float(fbank.get("frame_shift", 10)),
-        num_mel_bins=int(fbank.get("num_mel_bins", _USUAL_MEL_BINS)),
-        window_type="hamming",
-        dither=0.0,
-    )
-    return Frontend(options, None, WHOLE_UTTERANCE if normalises and normalisation.get("norm_mean", True) else 0)
-
-
-def convert(weights: Weights, config: Settings | None) -> Converted:
-    """Without a config, the front end is that of the published models."""
-    architecture = _checked_architecture(config) if config else architecture_of(weights)
-    assert architecture is not None
-    frontend = _frontend((config or {}).get("dataset_args") or {})
+def convert(weights: Weights, config: WeSpeakerConfig | None) -> Converted:
     weights.drop("projection.")
-    settings, feature_dim = architecture.move(weights)
-    if feature_dim != frontend.audio_options().dim:
-        remedy = "its config.yaml is another model's" if config else "put its config.yaml beside it"
-        raise UserError(f"it takes {feature_dim} mel bins, not {frontend.audio_options().dim}: {remedy}")
-    network = weights.network(settings, feature_dim)
-    return Converted(f"WeSpeaker {architecture.title}", "CC-BY-4.0", network, frontend, architecture.min_frames)
+    if is_campplus(weights):
+        title, min_frames, (settings, feature_dim) = "CAM++", CAMPPLUS_MIN_FRAMES, move_campplus(weights)
+    elif _is_resnet(weights):
+        settings, feature_dim = move_resnet(weights)
+        title, min_frames = "ResNet34" if settings["encoder"] == "resnet34" else "ResNet", RESNET_MIN_FRAMES
+    else:
+        title, min_frames, (settings, feature_dim) = "ECAPA", 2, _move_ecapa(weights)
+    network = weights.network(settings | _POOLING, feature_dim)
+    return Converted(f"WeSpeaker {title}", LICENCES[WESPEAKER], network, _frontend(config, feature_dim), min_frames)
