@@ -11,6 +11,7 @@ import numpy as np
 from pyspk.inference.graphs import load_graph
 from pyspk.inference.onnx_embedder import OnnxEmbedder
 from pyspk.model.card import GRAPH_FILE, GraphNetwork, ModelCard
+from pyspk.model.own_classes import check_own_classes
 from pyspk.nn.chunks import ChunkEmbedder, evenly_spaced_crops
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.gpus import has_nvidia_gpu
@@ -95,6 +96,7 @@ class Extractor:
         max_chunk: int | None = None,
     ) -> None:
         card = ModelCard.read(model)
+        check_own_classes(model, card)
         network = card.network
         if isinstance(network, GraphNetwork):
             if precision != "fp32" or layer is not None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from pyspk.features.frontend import Frontend
 from pyspk.jobs.outputs import Outputs, check_outputs
 from pyspk.nn.config import NetworkConfig
-from pyspk.scoring.backend import BACKEND_FILES
+from pyspk.scoring.backend import BACKEND_FILES, OWN_BACKENDS_FILE
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE
 from pyspk.util.errors import UserError
 from pyspk.util.files import check_format_version, content_digest, digest, read_json, write_json
@@ -20,7 +20,7 @@ WEIGHTS_FILE = "weights.safetensors"
 GRAPH_FILE = "network.onnx"
 CLASSIFIER_FILE = "classifier.safetensors"
 TRAINING_FILE = "training.json"
-SCORING_FILES = (*BACKEND_FILES, COHORT_FILE, SYSTEM_FILE)
+SCORING_FILES = (*BACKEND_FILES, OWN_BACKENDS_FILE, COHORT_FILE, SYSTEM_FILE)
 NETWORK_FILES = (WEIGHTS_FILE, GRAPH_FILE)  # A model has one of them.
 MODEL_FILES = (CARD_FILE, *NETWORK_FILES, CLASSIFIER_FILE, TRAINING_FILE, "source.json", *SCORING_FILES)
 
