@@ -33,10 +33,11 @@ def save_model(directory: Path, card: ModelCard, weights: Mapping[str, Tensor]) 
 
 def load_network(directory: Path, card: ModelCard, trusted: Collection[str] = ()) -> Network:
     """The network in eval mode. An import path in the card is followed only if the user has named it too."""
-    for import_path in card.network.import_paths:
+    config = card.torch_network(directory)
+    for import_path in config.import_paths:
         check_trusted(import_path, f"{directory} uses the class", trusted)
     check_own_classes(directory, card)
-    network = Network(card.network, card.feature_dim)
+    network = Network(config, card.feature_dim)
     try:
         network.load_state_dict(read_tensors(directory / WEIGHTS_FILE))
     except RuntimeError as error:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.dropout import ScheduledDropout
 from pyspk.nn.encoders import MAX_WEIGHTS
+from pyspk.nn.padding import MaskedModule, run_masked, subsampled
 from pyspk.nn.plugins import OwnHead
 from pyspk.nn.pretrained import PretrainedFrontEnd
 from pyspk.nn.relation import build_relation
@@ -96,8 +97,13 @@ class Network(nn.Module):
         last = cast(TdnnLayer, self.encoder[-1])
         return None if self.training and (self.config.pooling_noise or last.dropout.is_used) else last.norm
 
+    @property
+    def takes_padding(self) -> bool:
+        """Whether a batch may hold unequal lengths."""
+        return self.pretrained is None and isinstance(self.encoder, Tdnn | MaskedModule)
+
     def pool(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, time, features) -> (batch, pooled). Only a TDNN may be given padded input with `lengths`."""
+        """(batch, time, features) -> (batch, pooled). `lengths` are the real frames, if it `takes_padding`."""
         batch = features.shape[0]
         if self.pretrained:
             features = self.pretrained(features)
@@ -107,14 +113,17 @@ class Network(nn.Module):
         if self.input_norm is not None:
             features = self.input_norm(features.flatten(0, 1)).view(features.shape)
         deferred = self._deferred_norm()
-        frames = self.encoder(features) if deferred is None else self.encoder(features, normalised=False)
+        mask = None if lengths is None else torch.arange(features.shape[1], device=features.device) < lengths[:, None]
+        if isinstance(self.encoder, Tdnn):
+            frames = self.encoder(features, normalised=deferred is None)
+            mask = None if mask is None else mask[:, self.context - 1 :, None]
+        else:
+            frames = run_masked(self.encoder, features, mask)
+            mask = None if mask is None else subsampled(mask, frames.shape[1]).unsqueeze(2)
         if self.pretrained:  # The encoder has seen each window alone, as in training. They are pooled together.
             frames = frames.reshape(batch, -1, frames.shape[2])
         if self.training and self.config.pooling_noise:
             frames = frames + self.config.pooling_noise * torch.randn_like(frames)
-        mask = None
-        if lengths is not None:
-            mask = (torch.arange(frames.shape[1], device=frames.device) <= lengths[:, None] - self.context).unsqueeze(2)
         return self.pooling(frames, mask) if deferred is None else self.pooling(frames, mask, deferred)
 
     def forward(self, features: Tensor) -> Tensor:
