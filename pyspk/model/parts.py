@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pyspk.model.card import MODEL_FILES, WEIGHTS_FILE
-from pyspk.scoring.backend import BACKEND_FILES
+from pyspk.scoring.backend import BACKEND_FILES, OWN_BACKENDS_FILE
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, stat_digest
 
-_PARTS = (WEIGHTS_FILE, *BACKEND_FILES, COHORT_FILE)
+_PARTS = (WEIGHTS_FILE, *BACKEND_FILES, OWN_BACKENDS_FILE, COHORT_FILE)
 # A model with a cohort was fitted by the recipe, which always writes these too.
 _COMPANIONS_OF_COHORT = ("mean.vec", "transform.mat", SYSTEM_FILE)
 

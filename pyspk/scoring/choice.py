@@ -12,6 +12,7 @@ from pyspk.util.files import check_format_version, read_json, write_json
 FORMAT_VERSION = 2
 SYSTEM_FILE = "system.json"
 COHORT_FILE = "cohort.mat"
+NORMS = ("snorm", "asnorm")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class SystemChoice:
 
     @classmethod
     def named(cls, name: str, top: int) -> Self:
-        backend, _, norm = name.partition("_")
-        return cls(backend, norm or None, top)
+        backend, _, norm = name.rpartition("_")  # The import path of a user's back end may have more underscores.
+        return cls(backend, norm, top) if norm in NORMS and backend else cls(name, None, top)
 
     @classmethod
     def read(cls, directory: Path) -> Self:
