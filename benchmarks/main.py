@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks.diarization import diarization, long_diarization
+from benchmarks.enrolments import collection, enrolments
 from benchmarks.extraction import campplus, xvector
 from benchmarks.features import egs, features
 from benchmarks.measure import print_header
@@ -19,7 +20,10 @@ from pyspk.cli.main import keep_freed_memory
 from pyspk.util.errors import UserError
 
 USUAL = [verify, campplus, xvector, features, scoring, trials, egs, training, start]
-BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, size, growth, diarization, long_diarization, gpu]}
+BY_NAME = {
+    benchmark.__name__: benchmark
+    for benchmark in [*USUAL, size, growth, enrolments, collection, diarization, long_diarization, gpu]
+}
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 

@@ -13,13 +13,12 @@ from benchmarks.shared import Shared, quoted
 from pyspk.api.speaker_model import SpeakerModel
 from pyspk.data.audio import AudioLoader, write_audio
 from pyspk.data.opening import open_data
-from pyspk.kaldi.tables import write_arrays
 
 _ENROLLED = 10_000
 _SECONDS = 5
 
 
-def _write_pair(corpus: Path) -> None:
+def write_pair(corpus: Path) -> None:
     """a.wav and b.wav"""
     loader = AudioLoader(16000)
     waves = (loader.load(entry) for entry in open_data(corpus / "dev")["wav.scp"].values())
@@ -28,7 +27,7 @@ def _write_pair(corpus: Path) -> None:
         write_audio(Path(name), next(long_enough), loader.rate)
 
 
-def _calibrated_campplus(shared: Shared) -> Path:
+def calibrated_campplus(shared: Shared) -> Path:
     """On a few speakers: what a calibration costs in use does not depend on their number."""
     shutil.copytree(shared.campplus, "campplus")
     data = open_data(shared.corpus / "dev")
@@ -37,11 +36,12 @@ def _calibrated_campplus(shared: Shared) -> Path:
     return Path("campplus")
 
 
-def _enrol_many(model: SpeakerModel, directory: Path) -> None:
-    model.enroll(directory, "first", "a.wav")
-    known, rng = model.embed("a.wav"), np.random.default_rng(0)
-    voices = ((f"speaker{number:05d}-1-500", rng.permutation(known)) for number in range(_ENROLLED))
-    write_arrays(directory / "xvector.ark", voices)
+def enrol_random(model: SpeakerModel, directory: Path, people: int) -> None:
+    size, rng = len(model.embed("a.wav")), np.random.default_rng(0)
+    for first in range(0, people, _ENROLLED):
+        values = rng.normal(size=(min(_ENROLLED, people - first), size)).astype(np.float32)
+        speakers = {f"speaker{first + row}": pyspk.Embedding(each) for row, each in enumerate(values)}
+        model.enroll_all(directory, speakers, force=True)
 
 
 def _time_model(name: str, directory: Path, importing_torch: float) -> None:
@@ -59,7 +59,7 @@ def _time_model(name: str, directory: Path, importing_torch: float) -> None:
         "`verify` on the loaded model", peer, f"{1000 * verifying:.0f} ms", f"{share:.2f} of it", "1.2", share <= 1.2
     )
 
-    _enrol_many(model, enrolments := Path(f"enrolled with {name}"))
+    enrol_random(model, enrolments := Path(f"enrolled with {name}"), _ENROLLED)
     one = 1000 * call_seconds(lambda: model.embed("b.wav"))
     identifying = 1000 * call_seconds(lambda: model.identify(enrolments, "b.wav"))
     work, extra = f"`identify` among {_ENROLLED:,} on the loaded model", identifying - one
@@ -69,8 +69,8 @@ def _time_model(name: str, directory: Path, importing_torch: float) -> None:
 
 
 def verify(shared: Shared) -> None:
-    _write_pair(shared.corpus)
+    write_pair(shared.corpus)
     importing_torch = measure(f"{shlex.quote(sys.executable)} -c 'import torch'", 3).cpu
-    _time_model("CAM++", _calibrated_campplus(shared), importing_torch)
+    _time_model("CAM++", calibrated_campplus(shared), importing_torch)
     if shared.model:
         _time_model(shared.model.name, shared.model, importing_torch)
