@@ -15,8 +15,7 @@ from pyspk.util.arrays import Array
 # On a CPU, larger batches only fall out of the cache.
 _CPU_BATCH_FRAMES = 2_000
 _GPU_BATCH_FRAMES = 100_000
-# Padding would change the result of any encoder but a TDNN.
-_TDNN_PADDING = 0.05
+_MAX_PADDING = 0.05
 
 
 class Embedder(ChunkEmbedder):
@@ -37,7 +36,7 @@ class Embedder(ChunkEmbedder):
             min_chunk=max(min_chunk, network.context),
             max_chunk=max_chunk,
             batch_frames=_GPU_BATCH_FRAMES if self._device.type == "cuda" else _CPU_BATCH_FRAMES,
-            max_padding=_TDNN_PADDING if network.config.is_tdnn else 0.0,
+            max_padding=_MAX_PADDING if network.takes_padding else 0.0,
         )
 
     def embed_batches(self, batches: list[Batch]) -> Array:
