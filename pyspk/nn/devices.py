@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -64,12 +65,19 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 @contextmanager
 def strict_float32(device: torch.device) -> Iterator[None]:
-    """cuDNN would otherwise round float32 convolutions to TF32."""
+    """cuDNN would otherwise round float32 convolutions to TF32, and search for kernels at every new length."""
     if device.type != "cuda":
         yield
         return
-    with _CUDNN_FLAGS, torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-        yield
+    # `cudnn.flags()` reads the older setting `allow_tf32`, which raises once a program has used `fp32_precision`.
+    cudnn: Any = torch.backends.cudnn
+    with _CUDNN_FLAGS:
+        saved = cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = False, "ieee", "ieee"
+        try:
+            yield
+        finally:
+            cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = saved
 
 
 @contextmanager
