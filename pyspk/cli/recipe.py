@@ -26,13 +26,13 @@ def init(directory: Path) -> None:
 @click.argument("work", type=DIRECTORY, default=".")
 def results(work: Path) -> None:
     """Show the results table of the experiment in WORK."""
+    from pyspk.report.results import read_results
     from pyspk.report.table import format_results
-    from pyspk.util.files import read_json
 
     exp = work / "exp"
-    click.echo(format_results(read_json(exp / "results.json")))
+    click.echo(format_results(read_results(exp)))
     for further in sorted(exp.glob("test[0-9]*/results.json")):
-        click.echo(f"On {further.parent.name}:{format_results(read_json(further))}")
+        click.echo(f"On {further.parent.name}:{format_results(read_results(further.parent))}")
     click.echo(f"The model is in {exp / 'final'}, and the report is {exp / 'report.html'}.")
 
 

@@ -11,7 +11,8 @@ from typing import Literal, Self
 import numpy as np
 
 from pyspk.evaluation.bootstrap import speaker_of
-from pyspk.kaldi.text_tables import Table, read_table
+from pyspk.evaluation.condition_files import parse_numbers, read_condition_files, read_conditions
+from pyspk.kaldi.text_tables import Table
 from pyspk.trials.lists import Trials, find_id
 from pyspk.util.arrays import Array, group_rows, number_names
 from pyspk.util.errors import UserError, first_few
@@ -25,10 +26,9 @@ _MAX_NUMBERED_CONDITIONS = 10
 # More conditions than this make too many pairs to list each.
 _MAX_PAIRED_CONDITIONS = 4
 # A table with more conditions than this is shown only when it is asked for.
-_MAX_UNASKED_CONDITIONS = 20
+_MAX_AUTOMATIC_CONDITIONS = 20
 _EDGE = r"-?\d+(?:\.\d+)?"
 _WITH_EDGES = re.compile(rf"(.+):({_EDGE}(?:,{_EDGE})*)")
-_CONDITION_FILE = re.compile(r"(utt|spk)2(?!(spk|utt|uniq|session|num_frames|num_samples|num_utts)$)\w+")
 
 
 @dataclass(frozen=True)
@@ -46,36 +46,34 @@ class ConditionTable:
 
     @classmethod
     def read(cls, path: Path, edges: Sequence[float] = ()) -> Self:
-        values = read_table(path)
-        if not values:
-            raise UserError(f"{path} is empty.")
+        values = read_conditions(path)
         try:
             return cls.of(path.name, values, edges)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
 
     @classmethod
-    def of(cls, name: str, values: Mapping[str, str], edges: Sequence[float] = ()) -> Self:
+    def of(cls, name: str, values: Table, edges: Sequence[float] = ()) -> Self:
         """Numbers are put into ranges: between `edges`, or by default the quartiles if there are many."""
-        values = {key: " ".join(value.split()) for key, value in values.items()}
-        is_of_durations = name.startswith("utt2dur")
-        numbers = np.array([_number_or_nan(value) for value in values.values()])
-        is_number = np.isfinite(numbers)
-        if (edges or is_of_durations) and not is_number.all():
-            key = list(values)[np.argmin(is_number)]
-            raise UserError(f"'{key}' has '{values[key]}', which is not a number with a decimal point.")
+        numbers, unit, others = parse_numbers(values)
+        others.pop(next(iter(values)), None)  # It may be a header.
+        is_of_durations, distinct = name.startswith("utt2dur"), sorted(set(numbers.values()))
+        is_measure = len(distinct) > max(_MAX_NUMBERED_CONDITIONS, len(set(others.values())))
+        if others and (edges or is_of_durations or is_measure):
+            key, value = next(iter(others.items()))
+            raise UserError(f"'{key}' has '{value}', which is not a number. Write NA for a missing value.")
         if is_of_durations:
-            return cls.of_durations(name, dict(zip(values, numbers.tolist(), strict=True)), edges or _DURATION_EDGES)
-        if not edges and is_number.all() and len(np.unique(numbers)) > _MAX_NUMBERED_CONDITIONS:
-            edges = np.quantile(numbers, [0.25, 0.5, 0.75], method="higher").tolist()
-        if edges:
-            conditions, positions = _ranges(numbers, edges, "")
-        elif is_number.all():
-            distinct, positions = np.unique(numbers, return_inverse=True)
-            conditions = [f"{number:.15g}" for number in distinct]
-        else:
+            return cls.of_durations(name, numbers, edges or _DURATION_EDGES)
+        if others or not numbers:
             conditions, positions = number_names(list(values.values()))
-        return cls(name, conditions, dict(zip(values, positions.tolist(), strict=True)))
+            return cls(name, conditions, dict(zip(values, positions.tolist(), strict=True)))
+        array, unit = np.array(list(numbers.values())), unit and f" {unit}"
+        if edges or is_measure:
+            quartiles = np.quantile(array, [0.25, 0.5, 0.75], method="higher").tolist()
+            conditions, positions = _ranges(array, edges or quartiles, unit)
+        else:
+            conditions, positions = [f"{number:.15g}{unit}" for number in distinct], np.searchsorted(distinct, array)
+        return cls(name, conditions, dict(zip(numbers, positions.tolist(), strict=True)))
 
     @classmethod
     def of_durations(cls, name: str, seconds: Mapping[str, float], edges: Sequence[float] = _DURATION_EDGES) -> Self:
@@ -110,10 +108,11 @@ class ConditionTable:
     def _combine(self, lower: Array, higher: Array) -> tuple[list[str], Array]:
         """Names for the conditions of trials, and each trial's position among them."""
         names, positions = list(self.conditions), lower.copy()
+        present = np.setdiff1d(np.union1d(lower, higher), [_UNLISTED]).tolist()  # A header's title is not.
         if self.is_of_durations:
             pass  # The lower position is the shorter side.
-        elif len(self.conditions) <= _MAX_PAIRED_CONDITIONS:
-            for first, second in combinations(range(len(self.conditions)), 2):
+        elif len(present) <= _MAX_PAIRED_CONDITIONS:
+            for first, second in combinations(present, 2):
                 positions[(lower == first) & (higher == second)] = len(names)
                 names.append(f"{self.conditions[first]} against {self.conditions[second]}")
         else:
@@ -131,31 +130,12 @@ def path_and_edges(argument: str) -> tuple[Path, list[float]]:
     return Path(match[1]), [float(edge) for edge in match[2].split(",")]
 
 
-def _number_or_nan(text: str) -> float:
-    try:
-        return float("nan") if "_" in text else float(text)
-    except ValueError:
-        return float("nan")
-
-
 def _ranges(numbers: Array, edges: Sequence[float], unit: str) -> tuple[list[str], Array]:
     """The names of the ranges, and the range of each number. A range includes its lower edge."""
     edges = sorted(set(edges))
     inner = [f"{low:g} to {high:g}{unit}" for low, high in pairwise(edges)]
     names = [f"under {edges[0]:g}{unit}", *inner, f"{edges[-1]:g}{unit} or more"]
     return names, np.searchsorted(edges, numbers, side="right")
-
-
-def read_condition_files(directory: Path) -> dict[str, Table]:
-    """The tables of a directory that may describe conditions. Nobody asked for them, so a faulty one stops nothing."""
-    tables = {}
-    for path in sorted(directory.iterdir()):
-        if _CONDITION_FILE.fullmatch(path.name) and path.is_file():
-            try:
-                tables[path.name] = read_table(path)
-            except UserError as error:
-                log.warning("There will be no results by %s. %s", path.name, error)
-    return tables
 
 
 def condition_tables_in(test_dir: Path, enroll_dir: Path | None = None) -> list[ConditionTable]:
@@ -171,7 +151,7 @@ def condition_tables_in(test_dir: Path, enroll_dir: Path | None = None) -> list[
         except UserError as error:
             log.warning("There will be no results by %s: %s", name, error)
             continue
-        if len(table.conditions) > _MAX_UNASKED_CONDITIONS:
+        if len(table.conditions) > _MAX_AUTOMATIC_CONDITIONS:
             log.info("%s has %d conditions. For results by them, pass --by.", name, len(table.conditions))
         elif len(set(table.positions.values())) > 1:
             tables.append(table)

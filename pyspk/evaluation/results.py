@@ -1,5 +1,6 @@
 """The results of several models on one test set, from their embeddings."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,12 +11,13 @@ from typing import Self
 import numpy as np
 
 from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.copies import copied_keys, describe_copies
 from pyspk.evaluation.few_shot import FewShotTask
 from pyspk.evaluation.figures import Evaluation, Figures, Measures
 from pyspk.evaluation.metrics import eer
 from pyspk.evaluation.selection import HeldOut
 from pyspk.evaluation.sides import Sides
-from pyspk.evaluation.test_set import TestSet
+from pyspk.evaluation.test_set import TestSet, generate_trials
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.system import System
@@ -75,9 +77,11 @@ class Results:
     def of(
         cls, models: Sequence[TestedModel], final: str, test_set: TestSet, durations: ConditionTable, protocol: Protocol
     ) -> Self:
-        trials, notes = _usable_trials(test_set, [model.sides for model in models])
+        utt2spk = test_set.utt2spk
+        test_set, notes = _without_copies(test_set, copied_keys(models[0].sides.test.vectors))
+        trials = _usable_trials(test_set, [model.sides for model in models], notes)
         source = test_set.trials_file or "the trial list"
-        evaluation = Evaluation.of(trials, source, test_set.utt2spk, protocol.measures)
+        evaluation = Evaluation.of(trials, source, utt2spk, protocol.measures)
         systems = [_score(model, *system, evaluation) for model in models for system in model.systems]
         own = {system.model.name: system for system in systems if system.name == system.model.own}
         _add_few_shot(list(own.values()), test_set, protocol.few_shot)
@@ -85,9 +89,24 @@ class Results:
         return cls(trials, systems, own[final], conditions, notes)
 
 
-def _usable_trials(test_set: TestSet, all_sides: Sequence[Sides]) -> tuple[Trials, list[str]]:
-    """The trials that every model can score, and notes on them. A list of the user's own is never shortened."""
-    trials, notes = test_set.trials, []
+def _without_copies(test_set: TestSet, copies: set[str]) -> tuple[TestSet, list[str]]:
+    """A copy in another folder would pass for another session, so generated trials are made again without copies."""
+    if not copies:
+        return test_set, []
+    found = describe_copies(copies)
+    data = test_set.data.subset([key for key in test_set.data.utterances() if key not in copies])
+    if test_set.trials_file:
+        return dataclasses.replace(test_set, data=data), [f"{found}, and were left out of the few-shot episodes."]
+    try:
+        trials = generate_trials(data, test_set.enroll)
+    except UserError as error:
+        raise UserError(f"{found}. Without them, {error}") from None
+    return dataclasses.replace(test_set, data=data, trials=trials), [f"{found}, and were left out."]
+
+
+def _usable_trials(test_set: TestSet, all_sides: Sequence[Sides], notes: list[str]) -> Trials:
+    """The trials that every model can score; `notes` gets what was left out. A user's own list is never shortened."""
+    trials = test_set.trials
     embedded = np.logical_and.reduce([sides.are_embedded(trials) for sides in all_sides])
     if lost := len(trials) - int(embedded.sum()):
         if test_set.trials_file:
@@ -98,7 +117,7 @@ def _usable_trials(test_set: TestSet, all_sides: Sequence[Sides]) -> tuple[Trial
             )
         trials = trials.select(embedded)
         notes.append(f"{lost} generated trials were left out, since an utterance was silent or unreadable.")
-    if test_set.enroll and (repeated := all_sides[0].test_their_enrolment(trials)).any():
+    if (repeated := all_sides[0].share_audio(trials)).any():
         found = f"{repeated.sum()} target trials test audio that is also in their enrolment"
         if test_set.trials_file:
             notes.append(f"{found}, so these error rates are too low.")
@@ -107,7 +126,7 @@ def _usable_trials(test_set: TestSet, all_sides: Sequence[Sides]) -> tuple[Trial
         else:
             trials = trials.select(~repeated)
             notes.append(f"{found}, and were left out.")
-    return trials, notes
+    return trials
 
 
 def _score(model: TestedModel, choice: SystemChoice, system: System, evaluation: Evaluation) -> ScoredSystem:
@@ -125,7 +144,7 @@ def _score(model: TestedModel, choice: SystemChoice, system: System, evaluation:
 
 def _add_few_shot(systems: Sequence[ScoredSystem], test_set: TestSet, task: FewShotTask) -> None:
     """All systems are tested on the same episodes."""
-    embedded = set.intersection(*(set(scored.model.few_shot_vectors.keys) for scored in systems))
+    embedded = set(test_set.data.utterances()).intersection(*(scored.model.few_shot_vectors.keys for scored in systems))
     try:
         episodes = task.draw(test_set.data, list(embedded), fewer_ways=True)
     except UserError as error:

@@ -1,21 +1,19 @@
 """A model's embeddings of the two sides of a test set's trials."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from pyspk.evaluation.copies import first_copies
 from pyspk.kaldi.text_tables import read_counts
 from pyspk.scoring.calibration import TrialSide, trial_side
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
 from pyspk.trials.lists import Trials
-from pyspk.util.arrays import Array, unit_length
-
-# Embeddings of the same audio differ by rounding alone.
-_SAME_AUDIO_DISTANCE = 1e-4
+from pyspk.util.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,6 @@ class Embedded:
     def utterances_of(self, key: str) -> list[str]:
         return self.members.get(key, [key])
 
-    def rows(self, keys: Collection[str]) -> Array:
-        return self.vectors.values[[self.vectors.rows[key] for key in keys]]
-
 
 @dataclass(frozen=True)
 class Sides:
@@ -57,15 +52,15 @@ class Sides:
         has_test = np.array([key in self.test.frames for key in trials.test_ids])
         return has_enrolment[trials.enroll] & has_test[trials.test]
 
-    def test_their_enrolment(self, trials: Trials) -> Array:
+    def share_audio(self, trials: Trials) -> Array:
         """Booleans (trials,): the target trials whose test audio is also enrolled, under whatever name."""
-        repeated = np.zeros(len(trials), bool)
-        for row in np.flatnonzero(trials.labels()):
-            enrolled = self.enroll.rows(self.enroll.utterances_of(trials.enroll_ids[trials.enroll[row]]))
-            tested = self.test.rows([trials.test_ids[trials.test[row]]])
-            distances = np.linalg.norm(unit_length(enrolled) - unit_length(tested), axis=1)
-            repeated[row] = distances.min() < _SAME_AUDIO_DISTANCE
-        return repeated
+        enroll, test = self.enroll.vectors, self.test.vectors
+        first = first_copies(test.values if enroll is test else np.concatenate([enroll.values, test.values]))
+        enrolled = [{first[enroll.rows[key]] for key in self.enroll.utterances_of(name)} for name in trials.enroll_ids]
+        tested = first[-len(test.keys) :][[test.rows[key] for key in trials.test_ids]]
+        shared, targets = np.zeros(len(trials), bool), np.flatnonzero(trials.labels())
+        shared[targets] = [tested[trials.test[row]] in enrolled[trials.enroll[row]] for row in targets]
+        return shared
 
     def scores(self, system: System, trials: Trials) -> Array:
         counts = {key: len(self.enroll.utterances_of(key)) for key in trials.enroll_ids}

@@ -55,8 +55,7 @@ class TestSet:
         if trials_file is None and stored.is_file() and _fits(stored, label_column, enroll):
             trials_file = stored
         if trials_file is None:
-            trials = make_enrolment_trials(enroll, data) if enroll else make_trials(data)
-            log.info("Made %d trials, of which %d are targets", len(trials), trials.labels().sum())
+            trials = generate_trials(data, enroll)
         else:
             trials = read_trials_of(trials_file, data, enroll, label_column)
         if trials_file == stored and PartSummary.read(data_dir).trials_are_generated:
@@ -78,6 +77,12 @@ class TestSet:
     @property
     def paths(self) -> list[Path]:
         return [path for path in (self.data.path, self.enroll and self.enroll.path, self.trials_file) if path]
+
+
+def generate_trials(test: DataDir, enroll: DataDir | None) -> Trials:
+    trials = make_enrolment_trials(enroll, test) if enroll else make_trials(test)
+    log.info("Made %d trials, of which %d are targets", len(trials), trials.labels().sum())
+    return trials
 
 
 def _fits(trials_file: Path, label_column: str | None, enroll: DataDir | None) -> bool:

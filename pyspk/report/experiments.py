@@ -1,5 +1,6 @@
 """Several experiments in one table and one DET plot."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ from pyspk.evaluation.figures import Evaluation
 from pyspk.evaluation.metrics import Cost, ErrorCurve
 from pyspk.jobs.outputs import check_outputs
 from pyspk.report.formats import TextTable
-from pyspk.report.results import RESULTS_FILE, SCORES_FILE, TRIALS_FILE
+from pyspk.report.results import RESULTS_FILE, SCORES_FILE, TRIALS_FILE, read_results
 from pyspk.report.table import cost_text, interval_text
 from pyspk.trials.lists import read_scores
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
-from pyspk.util.files import read_json, write_bytes, write_lines
+from pyspk.util.files import write_bytes, write_lines
 
+log = logging.getLogger(__name__)
 _POINTS_FORMATS = ("tsv", "txt")
 
 
@@ -44,7 +46,10 @@ class Experiment:
             path = path.parent
         if path.is_dir() or trials is None:
             results = _results_directory(path)
-            trials, test_set = results / TRIALS_FILE, read_json(results / RESULTS_FILE).get("test_set", results.name)
+            summary = read_results(results)
+            if "stale" in summary:
+                log.warning(summary["stale"])
+            trials, test_set = results / TRIALS_FILE, summary.get("test_set", results.name)
             label_column = "last"
         else:
             test_set = trials.absolute().parent.name if trials.name == TRIALS_FILE else trials.name

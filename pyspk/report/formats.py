@@ -19,6 +19,11 @@ _LATEX_SPECIALS = {character: "\\" + character for character in "&%$#_{}"} | {
 Row = Sequence[str]
 
 
+def spreadsheet_text(cell: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 @dataclass(frozen=True)
 class TextTable:
     """The first `name_columns` columns hold names and align left; the others hold numbers."""
@@ -48,7 +53,9 @@ class TextTable:
 
     def csv(self) -> str:
         content = io.StringIO()
-        csv.writer(content, lineterminator="\n").writerows([self.headings, *self.rows])
+        names = self.name_columns
+        rows = [[*map(spreadsheet_text, row[:names]), *row[names:]] for row in self.rows]
+        csv.writer(content, lineterminator="\n").writerows([map(spreadsheet_text, self.headings), *rows])
         return content.getvalue().removesuffix("\n")
 
     def _padded(self, escape: Callable[[str], str]) -> list[list[str]]:

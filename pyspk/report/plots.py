@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.model.card import TRAINING_FILE
+from pyspk.report.formats import spreadsheet_text
 from pyspk.training.progress import read_progress
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.files import read_json
@@ -83,9 +84,11 @@ def det_points(curves: Mapping[str, ErrorCurve]) -> Iterator[str]:
     """Tab-separated lines with the corners of each curve, in percent."""
     yield "system\tthreshold\tfalse_accept\tmiss"
     for name, curve in curves.items():
-        corners = curve.corners()
+        corners, cell = curve.corners(), spreadsheet_text(name)
+        if '"' in cell:  # A spreadsheet would strip the quotes, and run what they held.
+            cell = '"' + cell.replace('"', '""') + '"'
         for threshold, false_accept, miss in zip(corners.thresholds, corners.false_accept, corners.miss, strict=True):
-            yield f"{name}\t{float(threshold)!r}\t{100 * false_accept:.8g}\t{100 * miss:.8g}"
+            yield f"{cell}\t{float(threshold)!r}\t{100 * false_accept:.8g}\t{100 * miss:.8g}"
 
 
 def score_histograms(scores: Array, is_target: Array) -> Axes:

@@ -94,7 +94,7 @@ def format_results(results: dict[str, Any]) -> str:
     parts = [systems_table(results).text()]
     if len(conditions := results.get("conditions", [])) > 1:
         parts.append(conditions_table(conditions).text())
-    notes = results["notes"]
+    notes = [*results["notes"], *([results["stale"]] if "stale" in results else [])]
     if few_shot := results["final"].get("few_shot"):
         notes = [f"Few-shot is the accuracy of {episodes_text(few_shot)}.", *notes]
     return "\n" + "\n\n".join([*parts, "\n".join(notes)])

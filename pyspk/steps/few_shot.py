@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from pyspk.data.datadir import DataDir
+from pyspk.evaluation.copies import copied_keys, describe_copies
 from pyspk.evaluation.few_shot import FewShotTask
 from pyspk.evaluation.figures import Figures
 from pyspk.evaluation.summary import notes_on_test_set
@@ -35,5 +36,7 @@ def few_shot(model: Path, data: DataDir, task: FewShotTask, choice: SystemChoice
     with tempfile.TemporaryDirectory(prefix="pyspk-few-shot-") as folder:
         extract_to_table(model, data, f"ark:{folder}/xvector.ark", crop_options(model, task.seconds, options))
         vectors = Vectors.read(Path(folder, "xvector.ark"))
-    figures = task.draw(data, list(vectors.keys)).figures(system, vectors)
+    copies = copied_keys(vectors)
+    notes += [f"{describe_copies(copies)}, and were left out."] if copies else []
+    figures = task.draw(data, [key for key in vectors.keys if key not in copies]).figures(system, vectors)
     return figures | {"seconds": task.seconds, "backend": choice.name, "notes": notes}

@@ -13,7 +13,7 @@ from pyspk.data.held_out import choose_speakers, recordings_of, speakers_of, wit
 from pyspk.data.opening import open_data
 from pyspk.data.validation import speaker_order_problem
 from pyspk.data.writing import write_data_dir
-from pyspk.evaluation.breakdown import read_condition_files
+from pyspk.evaluation.condition_files import read_condition_files
 from pyspk.evaluation.summary import SUMMARY_FILE, PartSummary, notes_on_test_set
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend

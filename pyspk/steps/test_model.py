@@ -97,7 +97,7 @@ def test_models(
         results = Results.of(loaded, chosen.name, test_set, durations, options.protocol)
         trained = {speaker for model in models for speaker in ModelCard.read(model).speakers}
         notes = PartSummary.read(test_set.data.path).notes or notes_on_test_set(test_set.data, trained)
-        summary = write_results(results, test_set, notes, folder)
+        summary = write_results(results, test_set, notes, folder, target)
         write_report(results, summary, _report_context(chosen, test_set, context), folder / REPORT_FILE)
 
     if not step.skips(target / RESULTS_FILE):

@@ -44,13 +44,16 @@ def is_header(first: Sequence[str], second: Sequence[str]) -> bool:
     others = [cell for cell in first if not _ANY_TITLE.fullmatch(_letters(cell))]
     if len(first) - len(others) < 2 or any(is_number(cell) or cell.lower() in LABEL_WORDS for cell in others):
         return False
+    has_label = any(cell.lower() in LABEL_WORDS for cell in first)
+    answers_label = any(cell.lower() in _YES_OR_NO for cell in second)
+    if len(first) == 3 and others and has_label and not answers_label:  # As in `anna left target`.
+        return False
     if len(first) > 3 or not any(cell[-1].isdigit() for cell in first):
         return True
     # `utt1 utt2` may be a real trial. So may `utt1 utt2 target`, unless the next row answers that with a yes or no.
     if len(first) == 2 or others:
         return False
-    has_label = any(cell.lower() in LABEL_WORDS for cell in first)
-    return not has_label or any(cell.lower() in _YES_OR_NO for cell in second)
+    return not has_label or answers_label
 
 
 def titled_columns(titles: Sequence[str]) -> dict[str, list[int]]:

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_curve
 from sklearn.neighbors import NearestCentroid
 
 from pyspk.data.datadir import DataDir
+from pyspk.evaluation.copies import first_copies
 from pyspk.evaluation.few_shot import Episodes
 from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.report import plots
@@ -132,7 +133,69 @@ def test_results_by_condition(cli):
     assert list(by("utt2snr", "--side", "enroll")) == ["under 20", "20 to 40", "40 to 60", "60 or more"]
     assert "no targets" in cli("eval", "--by", "dev/spk2gender", "dev/trials", "dev/a")
     cli.refuses("eval", "--by", write("utt2x", "other 1\n"), "dev/trials", "dev/a", saying="none of the ids")
-    cli.refuses("eval", "--by", write("utt2dur", "u 1,5\n"), "dev/trials", "dev/a", saying=["'1,5'", "decimal point"])
+    cli.refuses("eval", "--by", write("utt2dur", "u 1\nv long\n"), "dev/trials", "dev/a", saying="'long'")
+
+
+def by_condition(cli, name, text):
+    rows = evaluated(cli, "--bootstrap", 0, "--by", write(f"dev/{name}", text), "dev/trials", "dev/a")["conditions"]
+    return {row["condition"].replace(" dB", ""): (row["trials"], row["eer"]) for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "decimal_mark", "missing"),
+    [
+        ("utterance id  SNR (dB)\n", "{} {}", ".", "NA"),
+        ("", "{}\t{}", ",", "NaN"),
+        ("", "{} {}", ".", ""),
+        ("id,snr\r\n", "{},{},", ".", "#N/A"),
+        ("utt id;snr\n", "{};{}", ",", ""),
+        ('"id" "snr"\n', '"{}" {}', ".", "NA"),
+        ("", '{},"{}"', ",", "-"),
+        ("", "{} {}dB", ".", None),
+    ],
+)
+def test_a_table_of_numbers_as_people_save_it(cli, header, line, decimal_mark, missing):
+    snrs = {key: str(n / 2 - 5) for n, key in enumerate(Lists("dev").ids) if n != 7}
+    expected = by_condition(cli, "utt2snr", "".join(f"{key} {snr}\n" for key, snr in snrs.items()))
+    assert "under 5.5" in expected and expected["(not listed)"][0] == 79 and "(sides differ)" not in expected
+    rows = {key: snr.replace(".", decimal_mark) for key, snr in snrs.items()}
+    rows |= {} if missing is None else {"dev01-2": missing}
+    assert by_condition(cli, "utt2snr", header + "\n".join(line.format(*row) for row in rows.items())) == expected
+
+
+def test_names_keep_na_and_ambiguous_numbers_are_refused(cli):
+    ids = Lists("dev").ids
+    regions = "".join(f"{key} {['NA', 'EU', 'AS', 'AF'][n % 4]}\n" for n, key in enumerate(ids))
+    expected = by_condition(cli, "utt2region", regions)
+    assert "EU against NA" in expected and by_condition(cli, "utt2region", "id region\n" + regions) == expected
+    for odd, words in (("1O", "not a number"), ("1,200", "thousands")):
+        table = write("utt2x", "".join(f"{key} {odd if n == 9 else n}\n" for n, key in enumerate(ids)))
+        cli.refuses("eval", "--by", table, "dev/trials", "dev/a", saying=[odd, words])
+
+
+def test_names_never_become_formulas(cli):
+    Lists("dev")
+    names = ["@SUM(1)", "+1", "-2+3", '"@A1"', "plain"]
+    experiments = ["--trials", "dev/trials", "--", *(f"{name}=dev/a" for name in names)]
+    expected = ["'@SUM(1)", "'+1", "'-2+3", '"@A1"', "plain"]
+    assert [row[0] for row in csv.reader(cli("table", "--format", "csv", *experiments).splitlines())][1:] == expected
+    cli("det", "--out", "det.tsv", *experiments)
+    rows = csv.DictReader(Path("det.tsv").read_text().splitlines(), delimiter="\t")
+    assert list(dict.fromkeys(row["system"] for row in rows)) == expected
+    Lists("test", seed=1)
+    write("test/results.json", '{"test_set": "=1+1"}')
+    write("dev/results.json", "{}")
+    assert ",'=1+1 EER %," in cli("table", "--format", "csv", "dev/a", "test/a")
+
+
+def test_copies_are_found_by_their_embeddings():
+    rng = np.random.default_rng(0)
+    embeddings = rng.normal(size=(500, 32)).astype("f")
+    embeddings[[70, 80, 90]] = embeddings[[3, 3, 400]] + np.array([[0], [1e-6], [1e-6]])
+    expected = np.arange(500)
+    expected[[70, 80, 400]] = 3, 3, 90
+    assert np.array_equal(first_copies(embeddings), expected)
+    assert np.array_equal(first_copies(1 + 5e-5 * rng.normal(size=(50, 32))), np.arange(50))
 
 
 def test_fusion_against_scikit_learn(cli):

@@ -121,6 +121,35 @@ def test_conditions_silence_and_training_speakers(cli, model, recordings):
     assert results() == found
 
 
+def test_copies_of_recordings_change_no_figure(cli, model, recordings):
+    cli("test-model", model, folder("once", recordings, slice(3), "{speaker}/a/{number}"), "clean")
+    folder("twice", recordings, slice(3), "{speaker}/a/{number}")
+    cli("test-model", model, folder("twice", recordings, slice(3), "{speaker}/b/{number}"), "out")
+    found, expected = results()["final"], results("clean")["final"]
+    assert (found["trials"], found["eer"]) == (expected["trials"], pytest.approx(expected["eer"]))
+    assert found["few_shot"] == expected["few_shot"] and not found["few_shot"]["cross_sessions"]
+    assert "18 test utterances have the same audio" in results()["notes"][0]
+    alone = json.loads(cli("few-shot", "--json", "--ways", 6, "--shots", 1, model, "twice"))
+    assert alone.items() >= expected["few_shot"].items() and "same audio" in alone["notes"][0]
+
+    first, second = list(recordings)[:2]
+    write("mine", f"{first}-a-0 {first}-b-0 1\n{first}-a-0 {first}-b-1 1\n{first}-a-0 {second}-b-0 0\n")
+    assert "1 target trials test audio that is also" in cli("test-model", "--trials", "mine", model, "twice", "out")
+    for session in "ab":
+        folder("only", recordings, slice(1), f"{{speaker}}/{session}/0")
+    cli.refuses("test-model", model, "only", "out", saying="same audio")
+
+
+@pytest.mark.parametrize("changed", ["protonet/weights.safetensors", "xvector/plda", "data/test/trials"])
+def test_results_of_a_replaced_model_or_test_set_say_so(cli, experiment, changed):
+    shutil.copytree(experiment, "exp", ignore=shutil.ignore_patterns("egs", "checkpoints", "xvectors_*"))
+    assert "out of date" not in cli("results") + cli("table", "exp") + cli.log
+    write(Path("exp", changed), "another")
+    assert f"out of date: {Path(changed).parent.name} changed" in cli("results")
+    cli("table", "exp")
+    assert "out of date" in cli.log
+
+
 def test_the_recipe_keeps_a_test_sets_own_tables(cli, corpus, recordings):
     test = data_dir(folder("test", recordings), spk2accent=dict.fromkeys([*recordings, "absent"], "north"))
     cli("prepare-data", "--config", TINY, "--test-data", test, corpus / "train", "data")

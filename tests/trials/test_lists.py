@@ -173,3 +173,7 @@ def test_made_trials_cross_sessions_and_never_pair_copies():
     assert len({frozenset(row[:2]) for row in rows}) == 500 and rows == made(0) != made(1)
     assert all((label == "target") == (a[:2] == b[:2]) and a[:4] != b[:4] for a, b, label in rows)
     assert sum(label == "target" for *_, label in rows) == 50
+
+
+def test_a_first_trial_whose_ids_look_like_titles_is_kept():
+    assert read_trials(write("trials", "anna key target\nanna left nontarget\n")).pairs()[0] == ("anna", "key")
