@@ -17,7 +17,7 @@ set=()                 # KEY=VALUE: change a config value; may be repeated
 train_data=            # DIR: a Kaldi data directory, or a folder with a sub-folder a speaker
 test_data=()           # DIR: likewise; may be repeated; by default some training speakers are set aside
 valid_data=            # DIR: likewise; by default some training speakers are set aside
-trials=()              # FILE: one for each --test-data; by default its own list, or a seeded one
+trials=()              # FILE: one for each --test-data, or several for one; by default its own list, or a seeded one
 label_column=          # COLUMN: first or last, if ids in the trials look like labels
 path_root=             # DIR: where the relative paths in .scp files start
 prepared_feats=false   # feats.scp is normalised and free of silence

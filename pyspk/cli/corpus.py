@@ -49,11 +49,14 @@ def prepare_librispeech(mirror: str, checksums: Path | None, corpus: Path, data:
 
 @group.command("prepare-voxceleb")
 @click.option("--vox1", type=DIRECTORY, required=True, help="The folder of VoxCeleb1.")
-@click.option("--vox2", type=DIRECTORY, help="That of VoxCeleb2, to train on it too.")
-@click.option("--trials", type=FILE, required=True, help="The O, E or H list.")
+@click.option("--vox2", type=DIRECTORY, help="That of VoxCeleb2.")
+@click.option("--trials", type=FILE, multiple=True, required=True, help="The O, E or H list; may be repeated.")
+@click.option(
+    "--train-parts", default="", help="Of 'vox1 vox2-dev vox2-test'.  [default: vox2-dev, or without --vox2, vox1]"
+)
 @click.argument("out", type=PATH)
-def prepare_voxceleb(vox1: Path, vox2: Path | None, trials: Path, out: Path) -> None:
-    """Make OUT/train and OUT/test; no speaker of the list is trained on."""
+def prepare_voxceleb(vox1: Path, vox2: Path | None, trials: tuple[Path, ...], train_parts: str, out: Path) -> None:
+    """Make OUT/train, OUT/valid and OUT/test; no speaker of the lists is trained on."""
     from pyspk.steps.prepare_voxceleb import prepare_voxceleb
 
-    prepare_voxceleb(vox1, vox2, trials, out)
+    prepare_voxceleb(vox1, vox2, trials, train_parts.replace(",", " ").split(), out)

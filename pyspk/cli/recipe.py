@@ -27,12 +27,17 @@ def init(directory: Path) -> None:
 def results(work: Path) -> None:
     """Show the results table of the experiment in WORK."""
     from pyspk.report.results import read_results
-    from pyspk.report.table import format_results
+    from pyspk.report.table import format_results, table_of_test_sets
 
     exp = work / "exp"
-    click.echo(format_results(read_results(exp)))
-    for further in sorted(exp.glob("test[0-9]*/results.json")):
-        click.echo(f"On {further.parent.name}:{format_results(read_results(further.parent))}")
+    further = sorted(
+        (path.parent for path in exp.glob("test[0-9]*/results.json")), key=lambda path: (len(path.name), path)
+    )
+    all_results = [read_results(directory) for directory in (exp, *further)]
+    for summary in all_results:
+        click.echo((f"\nOn {summary['test_set']}:" if further else "") + format_results(summary))
+    if further:
+        click.echo(f"\nThe final system:\n{table_of_test_sets(all_results).text()}\n")
     click.echo(f"The model is in {exp / 'final'}, and the report is {exp / 'report.html'}.")
 
 

@@ -42,7 +42,12 @@ _models_argument = click.argument("models", type=DIRECTORY, nargs=-1, required=T
 @config_options
 @click.option("--test-data", type=DIRECTORY, multiple=True, help="[default: speakers set aside from TRAIN_DATA]")
 @click.option("--valid-data", type=DIRECTORY, help="[default: speakers set aside from TRAIN_DATA]")
-@click.option("--trials", type=FILE, multiple=True, help="One for each --test-data.  [default: its own, or seeded]")
+@click.option(
+    "--trials",
+    type=FILE,
+    multiple=True,
+    help="One for each --test-data, or several for one.  [default: its own, or seeded]",
+)
 @label_column_option
 @path_root_option
 @click.argument("train_data", type=DIRECTORY)

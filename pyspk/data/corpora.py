@@ -1,6 +1,7 @@
 """Public corpora, in the layouts in which they are distributed."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyspk.data.audio_files import audio_files
@@ -9,6 +10,7 @@ from pyspk.data.folder import data_of_files, scan_folder
 from pyspk.data.tools import combine
 from pyspk.kaldi.text_tables import read_table
 from pyspk.util.errors import UserError, nearest
+from pyspk.util.text import read_text
 
 # By part: the OpenSLR resource number, and the archive's MD5 sum.
 LIBRISPEECH_PARTS = {
@@ -22,6 +24,8 @@ LIBRISPEECH_PARTS = {
     "test-clean": (12, "32fa31d27d2e1cad72775fee3f4849a9"),
     "test-other": (12, "fb5a50374b501bb3bac4815ee91d3135"),
 }
+_VOXCELEB2_DEV_SPEAKERS = 5994
+_VOXCELEB2_TEST_ROW = re.compile(r"^\W*(id\d{5})\W.*\btest\W*?$", re.MULTILINE)
 
 
 def _librispeech_folder(corpus: Path, part: str, mirror: str, sums: dict[str, str]) -> Path:
@@ -60,3 +64,24 @@ def _voxceleb_folders(root: Path) -> list[Path]:
 def voxceleb(root: Path) -> DataDir:
     """Archives and other files beside the speakers' folders are not looked at."""
     return data_of_files((path for folder in _voxceleb_folders(root.absolute()) for path in audio_files(folder)), root)
+
+
+def voxceleb2_test_speakers(root: Path) -> set[str]:
+    """From vox2_meta.csv, or else from the folders: the dev archive unpacks to dev/aac, and the test archive to aac."""
+    if (metadata := root / "vox2_meta.csv").is_file():
+        return set(_VOXCELEB2_TEST_ROW.findall(read_text(metadata)))
+
+    def speakers(folders: Iterable[Path]) -> set[str]:
+        return {path.name for folder in folders for path in folder.glob("id[0-9]*")}
+
+    def named(part: str) -> list[Path]:
+        return [folder for folder in folders if part in re.split("[^a-z]", str(folder.relative_to(root)).lower())]
+
+    folders = _voxceleb_folders(root)
+    test = speakers(named("test")) or (speakers(folders) - speakers(named("dev")) if named("dev") else set())
+    if len(speakers(folders) - test) > _VOXCELEB2_DEV_SPEAKERS:
+        raise UserError(
+            f"{root} has more speakers than VoxCeleb2's dev part, and nothing tells its test part from that. "
+            "Put vox2_meta.csv there, or pass --train-parts 'vox2-dev vox2-test' to train on both."
+        )
+    return test

@@ -7,6 +7,7 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.util.errors import UserError
 
+VALID_UTTERANCES_PER_SPEAKER = 40
 _FEWEST_TRAINING_SPEAKERS = 2
 
 

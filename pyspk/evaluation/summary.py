@@ -1,7 +1,7 @@
 """What a reader of results has to know about a held-out data directory."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
@@ -21,12 +21,13 @@ class PartSummary:
 
     trials_are_generated: bool = False
     notes: list[str] = field(default_factory=list)
+    title: str | None = None
 
     @classmethod
     def read(cls, directory: Path) -> Self:
         path = directory / SUMMARY_FILE
         stored_fields = read_json(path) if path.is_file() else {}
-        return cls(stored_fields.get("trials_are_generated", False), stored_fields.get("notes", []))
+        return cls(**{own.name: stored_fields[own.name] for own in fields(cls) if own.name in stored_fields})
 
 
 def notes_on_test_set(test: DataDir, training_speakers: set[str], was_set_aside: bool = False) -> list[str]:

@@ -163,15 +163,23 @@ def _shell_variables(experiment: Experiment, options: dict[str, ScriptOption], c
         "parent": [str(config.train.init or "")],
         "heads": config.heads,
         "models": [str(exp / name) for name in config.models],
-        "test_sets": names_of_test_sets(len(experiment.values.get("test_data", []))),
+        "test_sets": names_of_test_sets(*(experiment.values.get(name, []) for name in ("test_data", "trials"))),
         "device": [config.runtime.device],
         TRUST_VARIABLE: [",".join(filter(None, [os.environ.get(TRUST_VARIABLE), *config.import_paths]))],
     }
 
 
+def _with_released_voxceleb_parts(experiment: Experiment) -> Experiment:
+    """Before it had --train-parts, the VoxCeleb recipe trained on every part. Such an experiment keeps its data."""
+    if "vox2" not in experiment.values or "train_parts" in experiment.defaults:
+        return experiment
+    values = experiment.values | {"train_parts": ["vox1 vox2-dev vox2-test"]}
+    return dataclasses.replace(experiment, values=values, defaults=experiment.defaults | {"train_parts": ""})
+
+
 def _read_experiment(exp: Path) -> Experiment:
     """Format 1 named conf/cpu.yaml, which has changed since. Such an experiment keeps the config that it had."""
-    experiment = Experiment.read(exp / EXPERIMENT_FILE)
+    experiment = _with_released_voxceleb_parts(Experiment.read(exp / EXPERIMENT_FILE))
     default = "cpu.yaml" if "train_data" in experiment.values else "demo.yaml"
     had_cpu_config = Path(experiment.value("config") or default).name == "cpu.yaml"
     if experiment.script or not had_cpu_config or not (exp / CONFIG_FILE).is_file():

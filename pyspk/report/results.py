@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pyspk.evaluation.results import Results
+from pyspk.evaluation.summary import PartSummary
 from pyspk.evaluation.test_set import TestSet
 from pyspk.kaldi.text_tables import write_table
 from pyspk.model.card import CARD_FILE, SCORING_FILES, WEIGHTS_FILE
@@ -62,7 +63,7 @@ def write_results(results: Results, test_set: TestSet, notes: list[str], folder:
     rows = [system.figures for system in results.systems]
     with_intervals = [*rows, *results.conditions, *(row.get("few_shot", {}) for row in rows)]
     summary = {
-        "test_set": test_set.data.path.resolve().name,
+        "test_set": PartSummary.read(test_set.data.path).title or test_set.data.path.resolve().name,
         "systems": rows,
         "final": final.figures,
         "conditions": results.conditions,

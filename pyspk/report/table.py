@@ -57,6 +57,20 @@ def systems_table(results: dict[str, Any]) -> TextTable:
     return _table(rows, name_columns=2)
 
 
+def table_of_test_sets(all_results: Sequence[dict[str, Any]]) -> TextTable:
+    """The final system, with a row for each test set."""
+    rows = []
+    for results in all_results:
+        final = results["final"]
+        row = {
+            "test set": results.get("test_set", "test"),
+            "trials": str(final["trials"]),
+            "EER %": f"{final['eer']:.2f}",
+        }
+        rows.append(row | {"95% interval": interval_text(final["eer_interval"])} | _cost_cells(final))
+    return _table(rows, name_columns=1)
+
+
 def conditions_table(conditions: Sequence[Figures]) -> TextTable:
     rows = []
     for figures in conditions:

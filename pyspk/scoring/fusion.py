@@ -30,7 +30,7 @@ def check_unseen(trials: Trials, train_trials: Trials) -> None:
                 f"{len(shared)} trials are also among the training trials ({first_few(examples)}), so the fusion "
                 "would look better than it is. Train it on other trials, best of other speakers."
             )
-    if seen := sorted({*trials.enroll_ids, *trials.test_ids} & {*train_trials.enroll_ids, *train_trials.test_ids}):
+    if seen := sorted(trials.ids() & train_trials.ids()):
         log.warning(
             "%d ids are also in the training trials (%s), so the fusion may do worse on unseen speakers.",
             len(seen),

@@ -3,13 +3,19 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import check_programs, has_audio
-from pyspk.data.held_out import choose_speakers, recordings_of, speakers_of, without_speakers
+from pyspk.data.held_out import (
+    VALID_UTTERANCES_PER_SPEAKER,
+    choose_speakers,
+    recordings_of,
+    speakers_of,
+    without_speakers,
+)
 from pyspk.data.opening import open_data
 from pyspk.data.validation import speaker_order_problem
 from pyspk.data.writing import write_data_dir
@@ -25,12 +31,11 @@ from pyspk.trials.matching import read_trials_of
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
-_VALID_UTTERANCES_PER_SPEAKER = 40
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The user's directories. `trials` has one list for each test directory, or none."""
+    """The user's directories. `trials` has a list for each test directory, several for one, or none."""
 
     train: Path
     tests: Sequence[Path] = ()
@@ -40,26 +45,39 @@ class Sources:
     path_root: Path = Path()
 
 
-def names_of_test_sets(count: int) -> list[str]:
-    return ["test", *(f"test{number}" for number in range(2, count + 1))]
+def names_of_test_sets(tests: Sized, trials: Sized) -> list[str]:
+    return ["test", *(f"test{number}" for number in range(2, max(len(tests), len(trials)) + 1))]
 
 
 def _open_sources(config: Config, sources: Sources) -> dict[str, DataDir]:
-    paths = {"train": sources.train, "valid": sources.valid}
-    paths |= dict(zip(names_of_test_sets(len(sources.tests)), sources.tests, strict=False))
-    return {part: open_data(path, sources.path_root, config.data.name_pattern) for part, path in paths.items() if path}
+    tests = names_of_test_sets(sources.tests, sources.trials)
+    paths = {"train": sources.train, "valid": sources.valid, **dict(zip(tests, sources.tests, strict=False))}
+    parts = {part: open_data(path, sources.path_root, config.data.name_pattern) for part, path in paths.items() if path}
+    if len(sources.trials) > len(sources.tests):  # Each list gets the utterances that it names.
+        shared = parts["test"]
+        for part, path in zip(tests, sources.trials, strict=True):
+            parts[part] = shared.subset(read_trials_of(path, shared, label_column=sources.label_column).ids())
+    return parts
 
 
 def _own_trial_lists(sources: Sources) -> dict[str, Path]:
-    tests = names_of_test_sets(len(sources.tests))
-    if sources.trials and len(sources.trials) != len(sources.tests):
+    tests = names_of_test_sets(sources.tests, sources.trials)
+    if sources.trials and len(sources.tests) not in (1, len(sources.trials)):
         raise UserError(
             f"there are {len(sources.trials)} --trials for {len(sources.tests)} --test-data. Give one list for each "
-            "test directory, in the same order. To test one directory on several lists, repeat it."
+            "test directory, in the same order, or several lists for one directory."
         )
     directories = {"valid": sources.valid, **dict(zip(tests, sources.tests, strict=False))}
     inside = {part: path / "trials" for part, path in directories.items() if path and (path / "trials").is_file()}
     return inside | dict(zip(tests, sources.trials, strict=False))
+
+
+def _titles(sources: Sources) -> dict[str, str]:
+    """Several test sets go by the names of their lists where they share a directory, and else of their directories."""
+    tests = names_of_test_sets(sources.tests, sources.trials)
+    titles = [path.stem for path in sources.trials] if len(set(sources.tests)) == 1 else []
+    titles = titles or [path.resolve().name for path in sources.tests]
+    return dict(zip(tests, titles, strict=True)) if len(set(titles)) == len(tests) > 1 else {}
 
 
 def _usable_tables(config: Config, frontend: Frontend, data: DataDir, train: Path) -> DataDir:
@@ -103,7 +121,7 @@ def _set_speakers_aside(config: Config, parts: dict[str, DataDir]) -> dict[str, 
     tested = set().union(*(speakers_of(data) for part, data in parts.items() if part.startswith("test")))
     if "valid" not in parts:
         speakers = choose_speakers(parts["train"], settings.valid_speakers, settings.seed, "--valid-data", tested)
-        parts["valid"] = recordings_of(parts["train"], speakers, settings.seed, _VALID_UTTERANCES_PER_SPEAKER)
+        parts["valid"] = recordings_of(parts["train"], speakers, settings.seed, VALID_UTTERANCES_PER_SPEAKER)
     elif both := sorted(speakers_of(parts["valid"]) & tested):
         raise UserError(
             f"--valid-data has {len(both)} test speakers ({first_few(both)}), who would then choose and calibrate "
@@ -147,7 +165,9 @@ def prepare_data(config: Config, sources: Sources, target: Path) -> None:
             notes = (
                 [] if part == "valid" else notes_on_test_set(data, training_speakers, was_set_aside=not sources.tests)
             )
-            summary = json.dumps(dataclasses.asdict(PartSummary(part not in own_lists, notes)))
+            summary = json.dumps(
+                dataclasses.asdict(PartSummary(part not in own_lists, notes, _titles(sources).get(part)))
+            )
             other_files[part] = {"trials": trials.as_bytes(), SUMMARY_FILE: summary.encode()}
             size += f", {len(trials)} trials"
         log.info(size)

@@ -42,6 +42,9 @@ class Trials:
         rows = zip(self.enroll.tolist(), self.test.tolist(), strict=True)
         return [(self.enroll_ids[enroll], self.test_ids[test]) for enroll, test in rows]
 
+    def ids(self) -> set[str]:
+        return {*self.enroll_ids, *self.test_ids}
+
     def identity(self) -> str:
         """The same for lists of the same trials, in any order."""
         enroll_ids, enroll = number_names(list(self.enroll_ids))

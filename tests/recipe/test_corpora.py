@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,9 +12,12 @@ from pathlib import Path
 import pytest
 import soundfile
 
+import pyspk
+from pyspk.data import corpora
 from pyspk.kaldi.text_tables import read_table
-from tests.helpers import run_script, speech_like, wav, write, write_m4a
+from tests.helpers import ROOT, run_script, speech_like, wav, write, write_m4a
 
+LISTS = ("veri_test2", "list_test_all2", "list_test_hard2")
 BRIEF = [
     *("--set", "train={steps: 4, validations: 1, accumulate: 1, batch: {size: 8}}"),
     *("--set", "protonet.enabled=false", "--set", "relation.enabled=false"),
@@ -81,8 +85,8 @@ def speakers_of(part):
     return set(read_table(Path("exp/data", part, "spk2utt")))
 
 
-def final():
-    return json.loads(Path("exp/results.json").read_text())["final"]
+def final(exp="exp"):
+    return json.loads(Path(exp, "results.json").read_text())["final"]
 
 
 def test_mini_librispeech_resumes_its_download(mirror, corpus):
@@ -119,16 +123,18 @@ def test_bad_archives_are_refused(cli, mirror):
 
 @pytest.fixture
 def voxceleb(corpus):
-    for speaker, video, take, samples in recordings(corpus, range(12)):
-        if speaker < 7:
-            write_m4a(f"vox2/dev/aac/id{speaker:05d}/vid-{video}/{take:05d}.m4a", samples)
+    """The trees as their archives unpack: 5 and 3 speakers in VoxCeleb2's dev and test, and 3 and 2 in VoxCeleb1's."""
+    for speaker, video, take, samples in recordings(corpus, range(13)):
+        if speaker < 8:
+            write_m4a(f"vox2/{'dev/' * (speaker < 5)}aac/id{speaker:05d}/vid-{video}/{take:05d}.m4a", samples)
         else:
-            wav(f"vox1/{'dev' if speaker < 10 else 'test'}/wav/id1{speaker:04d}/vid-{video}/{take:05d}.wav", samples)
+            wav(f"vox1/{'dev' if speaker < 11 else 'test'}/wav/id1{speaker:04d}/vid-{video}/{take:05d}.wav", samples)
     for name in ("musan/noise/a.wav", "musan/music/b.wav", "musan/speech/c.wav", "RIRS_NOISES/simulated_rirs/r.wav"):
         wav(name, speech_like(0.2))
-    for name, speakers in (("O", (10, 11)), ("E", range(7, 12))):
+    for name, speakers in zip(LISTS, [(11, 12), range(8, 13), range(9, 12)], strict=True):
         pairs = ((a, b) for a in speakers for b in speakers)
-        write(name, "".join(f"{int(a == b)} id1{a:04d}/vid-0/00000.wav id1{b:04d}/vid-1/00001.wav\n" for a, b in pairs))
+        lines = (f"{int(a == b)} id1{a:04d}/vid-0/00000.wav id1{b:04d}/vid-1/00001.wav\n" for a, b in pairs)
+        write(f"vox1/{name}.txt", "".join(lines))
     return [
         "egs/voxceleb/run.sh",
         "--work-dir",
@@ -144,14 +150,59 @@ def voxceleb(corpus):
     ]
 
 
-def test_voxceleb_xvector_on_the_o_list(voxceleb):
-    run_script(*voxceleb, "--trials", "O", *BRIEF, *NARROW, "--set", "egs={min_frames: 100, min_utterances: 2}")
-    assert speakers_of("test") == {"id10010", "id10011"} and len(speakers_of("train") | speakers_of("valid")) == 10
-    assert final()["trials"] == 4
+def ids(*numbers):
+    return {f"id{number:05d}" for number in numbers}
 
 
-def test_voxceleb_ecapa_on_the_e_list_trains_on_no_test_speaker(voxceleb):
-    small = ["--set", "train.network.channels=16", "--set", "finetune={batch: {size: 4}}"]
-    run_script(*voxceleb, "--trials", "E", "--config", "egs/voxceleb/conf/ecapa.yaml", *BRIEF, *small)
-    assert all(name.startswith("id0") for name in speakers_of("train") | speakers_of("valid"))
+def test_voxceleb_trains_on_all_of_the_dev_part_and_reports_three_lists(cli, voxceleb):
+    shown = run_script(*voxceleb, *BRIEF, *NARROW, "--set", "egs={min_frames: 100, min_utterances: 2}")
+    assert (speakers_of("train"), speakers_of("valid")) == (ids(*range(5)), ids(5, 6, 7))
+    assert speakers_of("test") == ids(10011, 10012) and len(speakers_of("test2")) == 5
+    rows = [line.split()[:3] for line in shown.partition("The final system:\n")[2].splitlines()[1:4]]
+    eers = [final(exp)["eer"] for exp in ("exp", "exp/test2", "exp/test3")]
+    assert rows == [[name, str(count), f"{eer:.2f}"] for name, count, eer in zip(LISTS, (4, 25, 9), eers, strict=True)]
+    assert "list_test_hard2 EER %" in cli("table", "x=exp", "x=exp/test3")
+
+
+def test_voxceleb_takes_several_lists_or_other_test_data(voxceleb, corpus):
+    lists = [f"--trials=vox1/{name}.txt" for name in LISTS[::2]]
+    run_script(*voxceleb, *lists, "--train-parts", "vox1 vox2-dev", "--stop-stage", 0)
+    assert speakers_of("train") == ids(*range(5), 10008) and speakers_of("test2") == ids(10009, 10010, 10011)
+    run_script(*voxceleb, lists[0], "--test-data", corpus / "test", "--stop-stage", 0)
+    assert len(speakers_of("test")) == 6 and "id10011" not in speakers_of("train")
+
+
+def test_a_released_voxceleb_experiment_keeps_its_training_data(voxceleb):
+    values = {name: [str(Path(name).absolute())] for name in ("vox1", "vox2")}
+    values["trials"] = [str(Path(f"vox1/{LISTS[0]}.txt").absolute())]
+    stored = {"values": values, "script": str(ROOT / "egs/voxceleb/run.sh"), "defaults": dict.fromkeys(values, "")}
+    write("exp/experiment.json", json.dumps({"format_version": 2, **stored}))
+    run_script(*voxceleb[:2], "--stop-stage", 0)
+    assert len(speakers_of("train") | speakers_of("valid")) == 11 and speakers_of("test") == ids(10011, 10012)
+
+
+def test_voxceleb2s_test_part_is_found_in_any_layout(cli, voxceleb, monkeypatch):
+    command = ["prepare-voxceleb", "--vox1", "vox1", "--trials", f"vox1/{LISTS[1]}.txt", "data"]
+    cli.refuses(*command, saying="need --vox2")
+    for speaker in Path("vox2").glob("**/id0*/"):
+        shutil.copytree(speaker, Path("flat/wav", speaker.name))
+    monkeypatch.setattr(corpora, "_VOXCELEB2_DEV_SPEAKERS", 5)
+    cli.refuses(*command, "--vox2", "flat", saying="vox2_meta.csv")
+    rows = (f"id{n:05d} ,n{n:06d} ,m ,{'dev' if n < 5 else 'test'} \r\n" for n in range(8))
+    write("flat/vox2_meta.csv", "VoxCeleb2 ID ,VGGFace2 ID ,Gender ,Set \r\n" + "".join(rows))
+    Path("vox2/aac").rename("vox2/vox2_test_aac")
+    for root in ("flat", "vox2"):
+        cli(*command, "--vox2", root)
+        assert set(read_table(Path("data/valid/spk2utt"))) == ids(5, 6, 7)
+    cli(*command, "--vox2", "vox2", "--train-parts", "vox2-dev vox2-test")
+    assert len(read_table(Path("data/train/spk2utt"))) == 8 and not Path("data/valid/utt2spk").exists()
+    assert set(pyspk.read_data("vox1").table("utt2spk").values()) == ids(*range(10008, 10013))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("config", "narrow"), [("ecapa", "channels=16"), ("redimnet", "size=b0")])
+def test_voxceleb_configs_with_fine_tuning(voxceleb, config, narrow):
+    small = ["--set", f"train.network.{narrow}", "--set", "finetune={batch: {size: 4, chunk_frames: [100, 100]}}"]
+    options = ["--trials", f"vox1/{LISTS[1]}.txt", "--config", f"egs/voxceleb/conf/{config}.yaml"]
+    run_script(*voxceleb, *options, *BRIEF, *small)
     assert final()["trials"] == 25 and Path("exp/xvector_pretrain/model.json").is_file()
