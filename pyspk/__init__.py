@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyspk.api.embedding import Embedding
     from pyspk.api.enrolments import open_enrolments
     from pyspk.api.features import apply_cmn, compute_fbank, compute_mfcc, compute_vad
-    from pyspk.api.metrics import actual_dcf, cllr, det_curve, eer, evaluate, min_dcf
+    from pyspk.api.metrics import actual_dcf, cllr, compare, det_curve, eer, evaluate, min_dcf
     from pyspk.api.models import load, read_progress
     from pyspk.api.scores import read_scores, read_trials, score, score_trials
 
@@ -27,6 +27,7 @@ __all__ = [
     "actual_dcf",
     "apply_cmn",
     "cllr",
+    "compare",
     "compute_fbank",
     "compute_mfcc",
     "compute_vad",
@@ -58,7 +59,7 @@ _NAMES_BY_MODULE = {
     "embedding": ("Embedding",),
     "enrolments": ("open_enrolments",),
     "features": ("apply_cmn", "compute_fbank", "compute_mfcc", "compute_vad"),
-    "metrics": ("actual_dcf", "cllr", "det_curve", "eer", "evaluate", "min_dcf"),
+    "metrics": ("actual_dcf", "cllr", "compare", "det_curve", "eer", "evaluate", "min_dcf"),
     "models": ("load", "read_progress"),
     "scores": ("read_scores", "read_trials", "score", "score_trials"),
 }

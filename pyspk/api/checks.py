@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
@@ -54,3 +55,9 @@ def embedding_matrix(embeddings: ArrayLike | Mapping[str, ArrayLike], name: str)
     """(n, dim), from such an array or from a mapping of ids to (dim,)."""
     rows = [np.asarray(row) for row in embeddings.values()] if isinstance(embeddings, Mapping) else embeddings
     return numbers(rows, name, {2: "(n, dim)"})
+
+
+def checked_trials(trials: object) -> Trials:
+    if not isinstance(trials, Trials):
+        raise UserError(f"trials must come from pyspk.read_trials, not be a {type(trials).__name__}.")
+    return trials

@@ -4,12 +4,17 @@ Everywhere, `scores` is (trials,), and higher means the same speaker. `labels` i
 or words such as "target" and "nontarget". Both may be lists or arrays. Error rates are in percent.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
+from pyspk.api.checks import checked_trials, integer
 from pyspk.evaluation import metrics
+from pyspk.evaluation.figures import Evaluation, Measures
 from pyspk.evaluation.metrics import Cost, ErrorCurve
+from pyspk.trials.labels import labelled_scores
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array
 
 
@@ -105,3 +110,39 @@ def evaluate(scores: ArrayLike, labels: ArrayLike, *, llr: bool = False) -> dict
         (0.0, 2, False)
     """
     return metrics.evaluate(scores, labels, scores if llr else None)
+
+
+def compare(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    trials: Trials,
+    *,
+    utt2spk: Mapping[str, str] | None = None,
+    p_target: float = 0.01,
+    c_miss: float = 1.0,
+    c_fa: float = 1.0,
+    bootstrap: int | None = None,
+) -> dict[str, Any]:
+    """The figures of `pyspk compare --json`: A's EER and minDCF minus B's, with paired 95% intervals over speakers.
+
+    Args:
+        scores_a: (trials,), in the order of `trials`.
+        scores_b: Likewise.
+        trials: From `read_trials`, with labels.
+        utt2spk: The speakers to resample. Without it, ids that target trials join are one speaker.
+        p_target: With `c_miss` and `c_fa`, as for `min_dcf`.
+        bootstrap: The number of resamplings; by default up to 300.
+
+    Returns:
+        "difference" in points, which is negative if A is better, and its "interval", which is None for fewer than five
+        speakers; "eer_a" and "eer_b"; and the same for minDCF, as "min_dcf_difference" and so on.
+
+    Example:
+        >>> _ = Path("trials").write_text("a b target\\na c nontarget\\n")
+        >>> pyspk.compare([0.9, 0.1], [0.1, 0.9], pyspk.read_trials("trials"))["difference"]
+        -100.0
+    """
+    measures = Measures(replicates=None if bootstrap is None else integer(bootstrap, "bootstrap", 50))
+    evaluation = Evaluation.of(checked_trials(trials), "trials", utt2spk, measures)
+    first, second = (labelled_scores(scores, evaluation.is_target)[0] for scores in (scores_a, scores_b))
+    return evaluation.compare(first, second, Cost(p_target, c_miss, c_fa))

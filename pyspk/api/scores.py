@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyspk.api.backends import Backend
-from pyspk.api.checks import PathLike, embedding_matrix, integer, numbers
+from pyspk.api.checks import PathLike, checked_trials, embedding_matrix, integer, numbers
 from pyspk.scoring import backend as stored
 from pyspk.scoring.scorers import CosineScorer, PldaScorer
 from pyspk.scoring.system import System
@@ -56,7 +56,7 @@ def read_scores(path: PathLike, trials: Trials) -> Array:
         >>> pyspk.read_scores("scores", pyspk.read_trials("trials")).tolist()
         [2.5, -1.5]
     """
-    return trial_files.read_scores(Path(path), _checked_trials(trials))
+    return trial_files.read_scores(Path(path), checked_trials(trials))
 
 
 def score(
@@ -125,13 +125,7 @@ def score_trials(
     if num_utts is not None:
         num_utts = {key: integer(count, f"num_utts['{key}']", 1) for key, count in num_utts.items()}
     system = _system(backend, method, cohort, top, enrolled.values.shape[1])
-    return system.score_trials(_checked_trials(trials), enrolled, tested, num_utts)
-
-
-def _checked_trials(trials: object) -> Trials:
-    if not isinstance(trials, Trials):
-        raise UserError(f"trials must come from pyspk.read_trials, not be a {type(trials).__name__}.")
-    return trials
+    return system.score_trials(checked_trials(trials), enrolled, tested, num_utts)
 
 
 def _vectors(embeddings: Embeddings, name: str) -> Vectors:

@@ -1,6 +1,7 @@
 """Commands that test models and evaluate, compare and present scores."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,12 @@ _data_options = stacked(
     click.option("--trust-feats", is_flag=True, help="Use a feats.scp of unknown settings although there is audio."),
     device_option,
 )
+_system_options = stacked(
+    click.option("--backend", type=click.Choice(["cosine", "lda", "plda", "relation"]), help="[default: the model's]"),
+    click.option(
+        "--norm", type=click.Choice(["none", "snorm", "asnorm"]), help="[default: that of the model's back end]"
+    ),
+)
 _experiment_arguments = stacked(
     click.option("--trials", type=FILE, help="The trials of those experiments that are score files."),
     label_column_option,
@@ -110,6 +117,10 @@ def min_dcf(scores: str, trials: str, **cost: float) -> None:
 @click.option("--ways", type=click.IntRange(min=2), default=10, help="Speakers in a few-shot episode, at most.")
 @click.option("--shots", type=COUNT, default=1, help="Utterances that enrol each of them.")
 @click.option("--few-shot-seconds", type=_SECONDS, help="Speech to use of each.  [default: all]")
+@_system_options
+@click.option("--cohort", help="For --norm: data, whose speakers' means serve, or embeddings.  [default: the model's]")
+@click.option("--top", type=click.IntRange(min=2), help="How many cohort scores asnorm uses.")
+@click.option("--no-vad", is_flag=True, help="Keep all frames, as papers on VoxCeleb do.")
 @_data_options
 @job_options
 @click.option("--final", type=DIRECTORY, help="A copy of the chosen one of MODELS.  [default: the first]")
@@ -127,6 +138,7 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
     DATA is a data directory or a folder of audio. Several models are tested on the same trials. The options from
     --final on are for stage 7 of run.sh.
     """
+    from pyspk.data.opening import open_data
     from pyspk.evaluation.few_shot import FewShotTask
     from pyspk.evaluation.figures import Measures
     from pyspk.evaluation.results import Protocol
@@ -135,20 +147,26 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
     from pyspk.report.results import REPORT_FILE, RESULTS_FILE
     from pyspk.report.table import format_results
     from pyspk.steps.extract import ExtractOptions
-    from pyspk.steps.test_model import RecipeContext, TestOptions, test_models
+    from pyspk.steps.test_model import RecipeContext, ScoringOptions, TestOptions, test_models
     from pyspk.util.files import read_json
 
     reading = {name: options[name] for name in ("label_column", "by", "name_pattern", "path_root")}
     test_set = TestSet.open(data, options["enroll"], options["trials"], **reading)
+    cohort = options["cohort"]
+    if cohort and os.path.isdir(cohort):  # noqa: PTH112 (false, too, for a command that is too long for a name)
+        cohort = open_data(Path(cohort), options["path_root"], options["name_pattern"], need_speakers=False)
     few_shot = FewShotTask(options["ways"], options["shots"], options["few_shot_seconds"])
     settings = TestOptions(
         protocol=Protocol(few_shot, Measures(_costs(options)), options["side"]),
-        extraction=ExtractOptions(trust_feats=options["trust_feats"], device=options["device"]),
+        scoring=ScoringOptions(options["backend"], options["norm"], options["top"], cohort),
+        extraction=ExtractOptions(
+            vad=not options["no_vad"], trust_feats=options["trust_feats"], device=options["device"]
+        ),
         jobs=JobOptions(options["nj"], options["cmd"]),
     )
     context = RecipeContext(
         final=options["final"],
-        backend=read_config(options["config"], ()).backend if options["config"] else None,
+        config=read_config(options["config"], ()) if options["config"] else None,
         train_data=options["train_data"],
         valid_data=options["valid_data"],
         skipped_lists=[path for folder in options["skipped_in"] for path in sorted(folder.glob("*.skipped"))],
@@ -167,8 +185,7 @@ def test_model(models: tuple[Path, ...], data: Path, out: Path, **options: Any) 
 @click.option("--seconds", type=_SECONDS, help="Use only the first so much speech of each utterance.")
 @click.option("--episodes", type=click.IntRange(10, 100_000), default=1000, help="Each has a query for each speaker.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Of the episodes.")
-@click.option("--backend", type=click.Choice(["cosine", "lda", "plda", "relation"]), help="[default: the model's]")
-@click.option("--norm", type=click.Choice(["none", "snorm", "asnorm"]), help="[default: that of the model's back end]")
+@_system_options
 @_data_options
 @click.argument("model", type=MODEL)
 @click.argument("data", type=DIRECTORY)
@@ -279,13 +296,13 @@ def table(layout: str, intervals: bool, experiments: tuple[str, ...], **options:
     """Print one table of several experiments.
 
     An EXPERIMENT is a directory that test-model or run.sh wrote results to, or a score file. Each NAME gets a row, and
-    each test set its columns.
+    each test set its columns. Several runs under one NAME give their mean and standard deviation.
     """
     from pyspk.evaluation.metrics import Cost
     from pyspk.report.experiments import Experiment, experiments_table
 
     read = [Experiment.read(argument, options["trials"], options["label_column"]) for argument in experiments]
-    figures = experiments_table(read, _costs(options) or [Cost()], intervals)
+    figures = experiments_table(read, _costs(options) or [Cost()], intervals, deviations_apart=layout == "csv")
     layouts = {"text": figures.text, "markdown": figures.markdown, "latex": figures.latex, "csv": figures.csv}
     click.echo(layouts[layout]())
 

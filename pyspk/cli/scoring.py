@@ -95,7 +95,6 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     ENROLL and TEST are rspecifiers or paths. SCORES may be '-'.
     """
     from pyspk.inference.systems import build_system
-    from pyspk.scoring.vectors import Vectors
     from pyspk.steps import score as steps
     from pyspk.trials.lists import read_trials
 
@@ -104,7 +103,7 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     choice = steps.choose_system(*(options[name] for name in ("model", "backend_dir", "backend", "norm", "top")))
     if options["cohort"] and not choice.norm:
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")
-    cohort = Vectors.read(options["cohort"]).values if options["cohort"] else None
+    cohort = steps.read_embeddings(options["cohort"], options["model"]).values if options["cohort"] else None
     system = build_system(choice, options["model"], options["backend_dir"], cohort, steps.read_mean(options["mean"]))
     listed = read_trials(list_source(trials), options["label_column"])
     sides = steps.read_sides(enroll, test, options["model"])

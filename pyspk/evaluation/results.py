@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from pyspk.evaluation.breakdown import ConditionTable, Side
+from pyspk.evaluation.breakdown import Side
 from pyspk.evaluation.copies import copied_keys, describe_copies
 from pyspk.evaluation.few_shot import FewShotTask
 from pyspk.evaluation.figures import Evaluation, Figures, Measures
@@ -74,9 +74,7 @@ class Results:
     notes: list[str]
 
     @classmethod
-    def of(
-        cls, models: Sequence[TestedModel], final: str, test_set: TestSet, durations: ConditionTable, protocol: Protocol
-    ) -> Self:
+    def of(cls, models: Sequence[TestedModel], final: str, test_set: TestSet, protocol: Protocol) -> Self:
         utt2spk = test_set.utt2spk
         test_set, notes = _without_copies(test_set, copied_keys(models[0].sides.test.vectors))
         trials = _usable_trials(test_set, [model.sides for model in models], notes)
@@ -85,7 +83,7 @@ class Results:
         systems = [_score(model, *system, evaluation) for model in models for system in model.systems]
         own = {system.model.name: system for system in systems if system.name == system.model.own}
         _add_few_shot(list(own.values()), test_set, protocol.few_shot)
-        conditions = _by_condition(own[final], evaluation, test_set, durations, protocol.side)
+        conditions = _by_condition(own[final], evaluation, test_set, protocol.side)
         return cls(trials, systems, own[final], conditions, notes)
 
 
@@ -155,11 +153,9 @@ def _add_few_shot(systems: Sequence[ScoredSystem], test_set: TestSet, task: FewS
         scored.figures["few_shot"] = figures | {"seconds": task.seconds}
 
 
-def _by_condition(
-    scored: ScoredSystem, evaluation: Evaluation, test_set: TestSet, durations: ConditionTable, side: Side
-) -> list[Figures]:
+def _by_condition(scored: ScoredSystem, evaluation: Evaluation, test_set: TestSet, side: Side) -> list[Figures]:
     rows = []
-    for table in (*test_set.tables, durations):
+    for table in (*test_set.tables, test_set.durations()):
         # A table of the test utterances says nothing about separate enrolments, even where the ids are the same.
         of_test_alone = test_set.enroll is not None and not table.is_of_speakers
         try:

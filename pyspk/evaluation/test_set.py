@@ -2,19 +2,25 @@
 
 import logging
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pyspk.data.audio import AudioError
 from pyspk.data.datadir import DataDir
+from pyspk.data.entries import has_audio
 from pyspk.data.opening import open_data
+from pyspk.data.utterances import duration
 from pyspk.evaluation.breakdown import ConditionTable, condition_tables_in, path_and_edges
 from pyspk.evaluation.summary import PartSummary
+from pyspk.features.stored import read_features
 from pyspk.trials.generation import make_enrolment_trials, make_trials
 from pyspk.trials.lists import Trials, find_id, read_trials
 from pyspk.trials.matching import read_trials_of
 
 log = logging.getLogger(__name__)
+_FRAMES_PER_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,17 @@ class TestSet:
     def utt2spk(self) -> dict[str, str]:
         """Of both sides."""
         return (self.enroll["utt2spk"] if self.enroll else {}) | self.data["utt2spk"]
+
+    def durations(self) -> ConditionTable:
+        """Of the test utterances before any VAD, so that each range holds the same trials for every model."""
+        data, seconds = self.data, {}
+        if has_audio(data):
+            for key in data.utterances():
+                with suppress(AudioError):  # It has no embedding, and so no trials.
+                    seconds[key] = duration(data, key)
+        else:
+            seconds = {key: len(read_features(data, key)) / _FRAMES_PER_SECOND for key in data["feats.scp"]}
+        return ConditionTable.of_durations("duration", seconds)
 
     @property
     def paths(self) -> list[Path]:

@@ -5,9 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
+from pyspk.evaluation.bootstrap import bootstrap_eers, count_target_speakers, interval
 from pyspk.evaluation.figures import Evaluation
 from pyspk.evaluation.metrics import Cost, ErrorCurve
 from pyspk.jobs.outputs import check_outputs
@@ -74,48 +78,68 @@ def _results_directory(path: Path) -> Path:
     raise UserError(f"{path} is a score file, so it needs its trials: --trials FILE.")
 
 
-def _by_name_and_test_set(experiments: Sequence[Experiment]) -> dict[tuple[str, str], Experiment]:
+def _runs_by_name_and_test_set(experiments: Sequence[Experiment]) -> dict[tuple[str, str], list[Experiment]]:
     """Experiments share a test set if and only if they have the same trials, whatever the lists are called."""
     titles: dict[str, str] = {}
     uses: Counter[str] = Counter()
-    placed = {}
+    placed: dict[tuple[str, str], list[Experiment]] = {}
     for experiment in experiments:
         identity = experiment.evaluation.trials.identity()
         if identity not in titles:
             uses[experiment.test_set] += 1
             number = uses[experiment.test_set]
             titles[identity] = experiment.test_set if number == 1 else f"{experiment.test_set} ({number})"
-        if (place := (experiment.name, titles[identity])) in placed:
+        runs = placed.setdefault((experiment.name, titles[identity]), [])
+        if any(np.array_equal(np.sort(run.scores), np.sort(experiment.scores)) for run in runs):
             raise UserError(
-                f"two experiments on the same trials are called '{experiment.name}'. Give each its own NAME=."
+                f"two runs of '{experiment.name}' have the same scores, which would understate their deviation. "
+                "Give each run once, or its own NAME=."
             )
-        placed[place] = experiment
+        runs.append(experiment)
     return placed
 
 
-def experiments_table(experiments: Sequence[Experiment], costs: Sequence[Cost], intervals: bool = True) -> TextTable:
-    """A row for each name, and a group of columns for each test set."""
-    placed = _by_name_and_test_set(experiments)
+def _interval_of_mean_eer(runs: Sequence[Experiment]) -> list[float] | None:
+    """Over test speakers. All runs are measured on the same resamplings of them."""
+    first = runs[0].evaluation
+    eers = [bootstrap_eers(run.scores, run.evaluation.is_target, run.evaluation.speakers) for run in runs]
+    return interval(np.mean(eers, axis=0), count_target_speakers(first.is_target, first.speakers))
+
+
+def experiments_table(
+    experiments: Sequence[Experiment], costs: Sequence[Cost], intervals: bool = True, deviations_apart: bool = False
+) -> TextTable:
+    """A row for each name, and a group of columns for each test set.
+
+    Several runs under one name give their mean and standard deviation, in one cell unless `deviations_apart`.
+    """
+    placed = _runs_by_name_and_test_set(experiments)
     test_sets = list(dict.fromkeys(test_set for _, test_set in placed))
-    measures = [
-        "EER %",
-        *(["95% interval"] if intervals else []),
-        *(f"minDCF ({cost_text(vars(cost))})" for cost in costs),
-    ]
+    has_repeats = len(placed) < len(experiments)
 
-    def cells(experiment: Experiment | None) -> list[str]:
-        if experiment is None:
-            return [""] * len(measures)
-        eer = [f"{100 * experiment.curve.equal_error()[0]:.2f}"]
+    def measure(title: str, values: list[float], digits: int) -> dict[str, str]:
+        mean = f"{np.mean(values):.{digits}f}"
+        deviation = f"{np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+        if has_repeats and deviations_apart:
+            return {title: mean, f"{title} SD": deviation}
+        return {title: f"{mean} ± {deviation}" if deviation else mean}
+
+    def cells(runs: Sequence[Experiment]) -> dict[str, str]:
+        row = {"runs": str(len(runs))} if has_repeats else {}
+        row |= measure("EER %", [100 * run.curve.equal_error()[0] for run in runs], 2)
         if intervals:
-            eer.append(interval_text(experiment.evaluation.figures(experiment.scores)["eer_interval"]))
-        return [*eer, *(f"{experiment.curve.min_dcf(cost):.3f}" for cost in costs)]
+            row["95% interval"] = interval_text(_interval_of_mean_eer(runs))
+        for cost in costs:
+            row |= measure(f"minDCF ({cost_text(vars(cost))})", [run.curve.min_dcf(cost) for run in runs], 3)
+        return row
 
+    figures = {place: cells(runs) for place, runs in placed.items()}
+    columns = list(product(test_sets, next(iter(figures.values()))))
     rows = [
-        [name, *(cell for test_set in test_sets for cell in cells(placed.get((name, test_set))))]
+        [name, *(figures.get((name, test_set), {}).get(title, "") for test_set, title in columns)]
         for name in dict.fromkeys(name for name, _ in placed)
     ]
-    headings = measures if len(test_sets) == 1 else [f"{name} {measure}" for name in test_sets for measure in measures]
+    headings = [title if len(test_sets) == 1 else f"{test_set} {title}" for test_set, title in columns]
     return TextTable(["system", *headings], rows)
 
 
@@ -128,12 +152,12 @@ def write_det_plot(experiments: Sequence[Experiment], targets: Sequence[Path]) -
         if kind not in (known := (*plots.IMAGE_FORMATS, *_POINTS_FORMATS)):
             raise UserError(f"{target}: the suffix chooses the format, and must be one of {', '.join(known)}.")
     check_outputs(targets, [file for experiment in experiments for file in experiment.files])
-    placed = _by_name_and_test_set(experiments)
-    one_test_set = len({test_set for _, test_set in placed}) == 1
-    curves = {
-        name if one_test_set else f"{name}, {test_set}": experiment.curve
-        for (name, test_set), experiment in placed.items()
-    }
+    placed = _runs_by_name_and_test_set(experiments)
+    several_test_sets = len({test_set for _, test_set in placed}) > 1
+    curves = {}
+    for (name, test_set), runs in placed.items():
+        label = f"{name}, {test_set}" if several_test_sets else name
+        curves |= {f"{label}, run {n}" if len(runs) > 1 else label: run.curve for n, run in enumerate(runs, 1)}
     for target, kind in formats.items():
         if kind in _POINTS_FORMATS:
             write_lines(target, plots.det_points(curves))

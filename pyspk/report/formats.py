@@ -15,6 +15,7 @@ _LATEX_SPECIALS = {character: "\\" + character for character in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",  # At the start of a row, a bracket or a star would belong to the line break before it.
     "*": "{*}",
+    "±": r"$\pm$",
 }
 Row = Sequence[str]
 

@@ -8,10 +8,11 @@ from pyspk.evaluation.results import Results
 from pyspk.evaluation.summary import PartSummary
 from pyspk.evaluation.test_set import TestSet
 from pyspk.kaldi.text_tables import write_table
-from pyspk.model.card import CARD_FILE, SCORING_FILES, WEIGHTS_FILE
+from pyspk.model.card import CARD_FILE, SCORING_FILES, TRAINING_FILE, WEIGHTS_FILE, ModelCard
 from pyspk.report.table import interval_notes
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, read_json, write_json
+from pyspk.util.version import __version__
 
 RESULTS_FILE = "results.json"
 REPORT_FILE = "report.html"
@@ -32,6 +33,13 @@ def _sources(results: Results, test_set: TestSet, target: Path) -> dict[str, str
     return {os.path.relpath(path.resolve(), target.resolve()): _digest(path) for path in dict.fromkeys(paths)}
 
 
+def _describe(model: Path) -> dict[str, Any]:
+    """What a paper says of a model. An imported one has no training config."""
+    card, path = ModelCard.read(model), model / TRAINING_FILE
+    training = read_json(path).get("config") if path.is_file() else None
+    return {"network": card.network.as_json(), "frontend": card.frontend.as_json(), "training": training}
+
+
 def read_results(directory: Path) -> dict[str, Any]:
     """results.json. If its models or its test data have been replaced since, "stale" is a sentence that says so."""
     if not (directory / RESULTS_FILE).is_file():
@@ -49,7 +57,9 @@ def read_results(directory: Path) -> dict[str, Any]:
     return summary
 
 
-def write_results(results: Results, test_set: TestSet, notes: list[str], folder: Path, target: Path) -> dict[str, Any]:
+def write_results(
+    results: Results, test_set: TestSet, notes: list[str], settings: dict[str, Any], folder: Path, target: Path
+) -> dict[str, Any]:
     """`folder` is about to become `target`. Returns the content of results.json."""
     trials, final = results.trials, results.final
     trials.write(folder / TRIALS_FILE)
@@ -67,6 +77,9 @@ def write_results(results: Results, test_set: TestSet, notes: list[str], folder:
         "systems": rows,
         "final": final.figures,
         "conditions": results.conditions,
+        **settings,
+        "models": {system.model.name: _describe(system.model.path) for system in results.systems},
+        "pyspk": __version__,
         "sources": _sources(results, test_set, target),
         "notes": [*notes, *results.notes, *interval_notes(with_intervals)],
     }

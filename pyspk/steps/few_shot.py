@@ -21,11 +21,8 @@ def crop_options(model: Path, seconds: float | None, options: ExtractOptions) ->
     """For embedding the first `seconds` of speech of each utterance."""
     if seconds is None:
         return options
-    return dataclasses.replace(options, crops=1, crop_frames=max(round(seconds / frame_seconds(model)), 1))
-
-
-def frame_seconds(model: Path) -> float:
-    return shift_seconds(ModelCard.read(model).frontend.features)
+    frames = round(seconds / shift_seconds(ModelCard.read(model).frontend.features))
+    return dataclasses.replace(options, crops=1, crop_frames=max(frames, 1))
 
 
 def few_shot(model: Path, data: DataDir, task: FewShotTask, choice: SystemChoice, options: ExtractOptions) -> Figures:

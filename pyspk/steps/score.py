@@ -31,15 +31,18 @@ def read_num_utts(rspecifier: str | None) -> dict[str, int] | None:
         return read_counts(path)
 
 
-def read_sides(enroll: str, test: str, model: Path | None) -> tuple[Vectors, Vectors]:
+def read_embeddings(rspecifier: str, model: Path | None) -> Vectors:
     """With `model`, embeddings known to come from another model are refused."""
     if model is not None:
         from pyspk.steps.extract import check_same_model
 
-        for rspecifier in {enroll, test}:
-            check_same_model(model, Path(parse_rspecifier(rspecifier).name))
-    enrolled = Vectors.read(enroll)
-    return enrolled, enrolled if test == enroll else Vectors.read(test)
+        check_same_model(model, Path(parse_rspecifier(rspecifier).name))
+    return Vectors.read(rspecifier)
+
+
+def read_sides(enroll: str, test: str, model: Path | None) -> tuple[Vectors, Vectors]:
+    enrolled = read_embeddings(enroll, model)
+    return enrolled, enrolled if test == enroll else read_embeddings(test, model)
 
 
 def scoring_inputs(

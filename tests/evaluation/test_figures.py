@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 from sklearn.neighbors import NearestCentroid
 
+import pyspk
 from pyspk.data.datadir import DataDir
 from pyspk.evaluation.copies import first_copies
 from pyspk.evaluation.few_shot import Episodes
@@ -238,8 +239,31 @@ def test_one_table_across_systems_and_test_sets(cli):
     assert float(second[1]) == pytest.approx(reference_eer(dev.b, dev.is_target), abs=0.006) and second[3] == ""
     assert r"50\% x\_1\textbar{} &" in cli("table", "--format", "latex", *experiments)
     assert r"| 50% x\_1\| |" in cli("table", "--format", "markdown", *experiments)
-    cli.refuses("table", "x=dev/a", "x=dev/b", saying="own NAME")
     cli.refuses("table", dev.write("loose", dev.a), saying="--trials")
+
+
+def test_several_runs_under_one_name(cli):
+    dev = Lists("dev")
+    eers = [reference_eer(scores, dev.is_target) for scores in (dev.a, dev.b)]
+    mean, deviation = f"{np.mean(eers):.2f}", f"{abs(eers[0] - eers[1]) / 2**0.5:.2f}"
+    runs = ["--trials", "dev/trials", "x=dev/a", "x=dev/b", "a=dev/a", "b=dev/b"]
+    assert f"{mean} ± {deviation}" in cli("table", *runs)
+    assert rf"{mean} $\pm$ {deviation}" in cli("table", "--format", "latex", *runs)
+    both, a, b = csv.DictReader(cli("table", "--format", "csv", *runs).splitlines())
+    assert (both["runs"], both["EER %"], both["EER % SD"], a["runs"], a["EER % SD"]) == ("2", mean, deviation, "1", "")
+    lows = [float(row["95% interval"].split()[0]) for row in (a, both, b)]
+    assert lows[0] < lows[1] < lows[2]
+    cli("det", "--out", "det.tsv", *runs)
+    assert "x, run 2\t" in Path("det.tsv").read_text()
+    cli.refuses("table", *runs, "x=dev/a", saying="same scores")
+
+
+def test_compare_in_python_gives_the_commands_figures(cli):
+    dev = Lists("dev")
+    found = pyspk.compare(dev.a.tolist(), dev.b, pyspk.read_trials("dev/trials"), p_target=0.05)
+    assert found == json.loads(cli("compare", "--json", "--p-target", 0.05, "dev/trials", "dev/a", "dev/b"))
+    with pytest.raises(UserError, match="shape"):
+        pyspk.compare(dev.a, dev.b[1:], pyspk.read_trials("dev/trials"))
 
 
 def test_the_det_plot_and_its_points(cli):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import pyspk
 from tests.helpers import ROOT, TINY, data_dir, score_column, table, wav, write
@@ -148,6 +149,35 @@ def test_results_of_a_replaced_model_or_test_set_say_so(cli, experiment, changed
     assert f"out of date: {Path(changed).parent.name} changed" in cli("results")
     cli("table", "exp")
     assert "out of date" in cli.log
+
+
+def test_another_normalisation_and_cohort_without_vad(cli, model, corpus, recordings):
+    data, cohort = folder("data", recordings, slice(3)), folder("cohort", recordings, slice(5, 6))
+    for path in sorted(data.rglob("0.wav")):  # The VAD would move these to a shorter range.
+        wav(path, np.concatenate([soundfile.read(path, dtype="int16")[0], np.zeros(5 * 16000, np.int16)]))
+    cli("test-model", model, data, "own")
+    scoring = ["--backend", "cosine", "--norm", "asnorm", "--top", 4]
+    cli("test-model", "--no-vad", *scoring, "--cohort", cohort, model, data, "out")
+    found, own = results(), results("own")
+    assert found["final"]["backend"] == "cosine_asnorm" and "cllr" in own["final"] and "cllr" not in found["final"]
+    assert (found["vad"], own["vad"]) == (False, True) and "6 test speakers are in the cohort" in found["notes"][0]
+    rows = [[(row["condition"], row["trials"]) for row in summary["conditions"]] for summary in (found, own)]
+    assert rows[0] == rows[1] and ("5 to 10 s", 15) in rows[0]
+
+    cli("extract", "--no-vad", model, data, "x")
+    cli("extract", "--no-vad", model, cohort, "c")
+    scoring += ["--cohort", "c/spk_xvector.scp"]
+    cli("score", "--model", model, *scoring, "out/trials", "x/xvector.scp", "x/xvector.scp", "expected")
+    assert score_column("out/scores") == pytest.approx(score_column("expected"), abs=1e-3)
+    cli("test-model", "--no-vad", *scoring, model, data, "out")
+    assert score_column("out/scores") == pytest.approx(score_column("expected"), abs=1e-3)
+    cli.refuses("test-model", "--norm", "none", "--cohort", cohort, model, data, "out", saying="needs --norm")
+
+
+def test_results_hold_the_config(experiment):
+    found = results(experiment)
+    assert found["config"]["backend"]["lda_dim"] == 20 and found["models"]["protonet"]["training"]["steps"] == 30
+    assert found["models"]["xvector"]["network"]["dense"] == [32, 32]
 
 
 def test_the_recipe_keeps_a_test_sets_own_tables(cli, corpus, recordings):
