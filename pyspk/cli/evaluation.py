@@ -260,6 +260,12 @@ def compare(as_json: bool, trials: str, scores_a: str, scores_b: str, **options:
 @group.command()
 @click.option("--train-trials", type=FILE, required=True, help="Labelled trials to fit the fusion on.")
 @click.option("--train-scores", type=FILE, multiple=True, required=True, help="Of those trials; once for each system.")
+@click.option(
+    "--quality",
+    multiple=True,
+    metavar="MEASURE|TABLE",
+    help="Also weigh duration, magnitude or cohort-mean, from pyspk score --quality, or a table such as utt2snr.",
+)
 @label_column_option
 @click.argument("trials", type=FILE)
 @click.argument("scores", type=FILE, nargs=-1, required=True)
@@ -267,6 +273,7 @@ def compare(as_json: bool, trials: str, scores_a: str, scores_b: str, **options:
 def fuse(
     train_trials: Path,
     train_scores: tuple[Path, ...],
+    quality: tuple[str, ...],
     label_column: str | None,
     trials: Path,
     scores: tuple[Path, ...],
@@ -276,9 +283,9 @@ def fuse(
 
     TRIALS needs no labels, and must share no trial with --train-trials. One system alone is calibrated. OUT may be '-'.
     """
-    from pyspk.steps.evaluate import fuse_scores
+    from pyspk.steps.fuse import fuse_scores
 
-    fuse_scores(train_trials, train_scores, trials, scores, out if out == "-" else Path(out), label_column)
+    fuse_scores(train_trials, train_scores, trials, scores, out if out == "-" else Path(out), quality, label_column)
 
 
 @group.command()

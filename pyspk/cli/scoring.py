@@ -85,6 +85,13 @@ def compute_mean(xvectors: str, out: Path) -> None:
 )
 @click.option("--cohort", help="Embeddings for --norm.  [default: the model's]")
 @click.option("--top", type=click.IntRange(min=2), help="How many cohort scores asnorm uses.")
+@click.option("--llr", is_flag=True, help="Write log-likelihood ratios, by the model's calibration and its measures.")
+@click.option(
+    "--quality",
+    type=click.Choice(["duration", "magnitude", "cohort-mean"]),
+    multiple=True,
+    help="Add a header, and this measure of each side as two columns, for pyspk fuse.",
+)
 @num_utts_option
 @label_column_option
 @_trial_arguments
@@ -95,6 +102,8 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     ENROLL and TEST are rspecifiers or paths. SCORES may be '-'.
     """
     from pyspk.inference.systems import build_system
+    from pyspk.scoring.calibration import trial_sides
+    from pyspk.scoring.quality import quality_columns
     from pyspk.steps import score as steps
     from pyspk.trials.lists import read_trials
 
@@ -103,9 +112,21 @@ def score(trials: str, enroll: str, test: str, scores: str, **options: Any) -> N
     choice = steps.choose_system(*(options[name] for name in ("model", "backend_dir", "backend", "norm", "top")))
     if options["cohort"] and not choice.norm:
         raise click.UsageError("--cohort needs --norm snorm or --norm asnorm.")
+    changes = [name for name in ("backend", "backend_dir", "mean", "norm", "cohort", "top") if options[name]]
+    if options["llr"] and (changes or not options["model"]):
+        raise click.UsageError(
+            "--llr needs --model and its own way of scoring. Calibrate other scores with pyspk fuse."
+        )
+    calibration = steps.calibration_of(options["model"]) if options["llr"] else None
     cohort = steps.read_embeddings(options["cohort"], options["model"]).values if options["cohort"] else None
     system = build_system(choice, options["model"], options["backend_dir"], cohort, steps.read_mean(options["mean"]))
     listed = read_trials(list_source(trials), options["label_column"])
     sides = steps.read_sides(enroll, test, options["model"])
-    values = system.score_trials(listed, *sides, steps.read_num_utts(options["num_utts"]))
-    listed.write(scores if scores == "-" or scores.startswith("|") else Path(scores), values)
+    num_utts = steps.read_num_utts(options["num_utts"])
+    values = system.score_trials(listed, *sides, num_utts)
+    needs_frames = "duration" in [*options["quality"], *(calibration.measures if calibration else ())]
+    frames = steps.speech_frames(enroll, test) if needs_frames else {}
+    if calibration:
+        values = calibration.apply(values, trial_sides(listed, *sides, frames))
+    columns = quality_columns(options["quality"], system, listed, sides, frames, num_utts) if options["quality"] else {}
+    listed.write(scores if scores == "-" or scores.startswith("|") else Path(scores), values, columns)

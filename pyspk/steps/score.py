@@ -12,6 +12,7 @@ from pyspk.kaldi.streams import as_file
 from pyspk.kaldi.tables import files_read, read_array, write_array
 from pyspk.kaldi.text_tables import Table, read_counts, read_table
 from pyspk.scoring.backend import BACKEND_FILES, Backend
+from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.estimation import adapt_plda
 from pyspk.scoring.vectors import Vectors, checked_vectors
@@ -71,6 +72,12 @@ def choose_system(
     return dataclasses.replace(choice, norm=norm, top=top or (SystemChoice.read(model).top if model else choice.top))
 
 
+def calibration_of(model: Path) -> Calibration:
+    if (calibration := SystemChoice.read(model).calibration) is None:
+        raise UserError(f"{model} has no calibration. Run pyspk calibrate.")
+    return calibration
+
+
 def train_backend(xvectors: str, utt2spk: Table, lda_dim: int | None, shrinkage: float) -> Backend:
     """Files are read twice; a pipe can be read only once, so its vectors are kept in memory."""
     name = parse_rspecifier(xvectors).name
@@ -120,4 +127,6 @@ def read_mean(path: Path | None) -> Array | None:
 def speech_frames(*rspecifiers: str) -> dict[str, int]:
     """From the utt2num_frames that extraction writes beside its embeddings."""
     paths = {Path(parse_rspecifier(rspecifier).name).with_name("utt2num_frames") for rspecifier in rspecifiers}
+    if missing := [path for path in paths if not path.is_file()]:
+        raise UserError(f"durations come from {missing[0]}, which is missing. Extract the embeddings into a directory.")
     return {key: frames for path in sorted(paths) for key, frames in read_counts(path).items()}

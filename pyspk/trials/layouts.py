@@ -24,6 +24,8 @@ _SCORE_LAYOUTS = {
     4: [Layout(0, 1, 3, 2), Layout(0, 1, 2, 3), Layout(1, 2, 0, 3), Layout(1, 2, 3, 0), Layout(2, 3, 0, 1)],
     8: [Layout(0, 1, 3, 2)],
 }
+# WeSpeaker's normalised scores have quality measures.
+IMPLIED_TITLES = {8: ["", "", "", "", "enroll_magnitude", "test_magnitude", "enroll_cohort_mean", "test_cohort_mean"]}
 TRIAL_WIDTHS = (2, *_SCORE_LAYOUTS)
 SCORE_WIDTHS = tuple(_SCORE_LAYOUTS)
 

@@ -1,7 +1,7 @@
 """Trial lists and score files."""
 
 import hashlib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,12 +14,13 @@ from pyspk.kaldi.streams import as_file, open_output
 from pyspk.trials.columns import Columns
 from pyspk.trials.fields import Codes, Fields, as_strings, format_numbers
 from pyspk.trials.labels import LABEL_WORDS
-from pyspk.trials.layouts import SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
+from pyspk.trials.layouts import IMPLIED_TITLES, SCORE_WIDTHS, TRIAL_WIDTHS, Layout, score_layout, titled_layout
 from pyspk.trials.titles import is_number
 from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError, first_few
 from pyspk.util.files import digest
 
+_SCORE_LINE = "'enrol test score' or 'score enrol test', with or without a label,"
 _WRITE_BLOCK = 1 << 13
 _FILE_SUFFIXES = {*AUDIO_SUFFIXES, ".npy"}
 
@@ -73,7 +74,7 @@ class Trials:
         enroll, test = (np.array([key in known for key in ids]) for ids in (self.enroll_ids, self.test_ids))
         return self.select(enroll[self.enroll] & test[self.test])
 
-    def _text_blocks(self, scores: Array | None) -> Iterator[bytes]:
+    def _text_blocks(self, scores: Array | None, others: Collection[Array] = ()) -> Iterator[bytes]:
         is_last = scores is None and self.is_target is None
         # Each line starts with the line feed of the one before it.
         firsts = np.array([f"\n{key} ".encode() for key in self.enroll_ids], object)
@@ -83,6 +84,7 @@ class Trials:
             columns = [firsts.take(self.enroll[block]), seconds.take(self.test[block])]
             if scores is not None:
                 columns.append(format_numbers(scores[block]))
+                columns += [np.strings.add(b" ", format_numbers(values[block])) for values in others]
             elif self.is_target is not None:
                 columns.append(np.where(self.is_target[block], b"target", b"nontarget"))
             fields = [b"\n"] * (len(columns) * len(columns[0]) + 1)
@@ -93,10 +95,15 @@ class Trials:
     def as_bytes(self) -> bytes:
         return b"".join(self._text_blocks(None))
 
-    def write(self, target: str | Path, scores: Array | None = None) -> None:
-        """Write Kaldi's lines: `enrol test score` with scores, and otherwise `enrol test label`."""
+    def write(self, target: str | Path, scores: Array | None = None, others: Mapping[str, Array] | None = None) -> None:
+        """Write Kaldi's lines: `enrol test score` with scores, and otherwise `enrol test label`.
+
+        `others` are further columns (trials,) after the scores. With them, a header gives their titles.
+        """
         with open_output(target) as file:
-            file.writelines(self._text_blocks(scores))
+            if others:
+                file.write(f"enroll test score {' '.join(others)}\n".encode())
+            file.writelines(self._text_blocks(scores, others.values() if others else ()))
 
 
 def _non_labels(column: Codes) -> list[str]:
@@ -228,31 +235,43 @@ def _numbers(texts: Fields, decimal_comma: bool) -> Array:
 
 def read_scores(source: str | Path, trials: Trials) -> Array:
     """The score of each trial, from lines in any order."""
-    enroll, test, blocks = Codes(), Codes(), list[Array]()
     with as_file(source) as path:
-        columns = Columns(
-            path, SCORE_WIDTHS, "'enrol test score' or 'score enrol test', with or without a label,", source
-        )
+        columns = Columns(path, SCORE_WIDTHS, _SCORE_LINE, source)
         layout = _layout_of_scores(columns, trials)
         assert layout.score is not None
-        for enroll_ids, test_ids, texts in columns.blocks([layout.enroll, layout.test, layout.score]):
-            enroll.add(enroll_ids)
-            test.add(test_ids)
-            values = _numbers(texts, decimal_comma=columns.delimiter == ";")
-            if not np.isfinite(values).all():
-                row = int(np.argmin(np.isfinite(values)))
-                problem = f"the score '{as_strings(texts)[row][:80]}' is not a finite number with a decimal point."
-                raise columns.error_at(sum(map(len, blocks)) + row, problem)
-            blocks.append(values)
-        if not enroll.names:
-            raise UserError(f"{source} holds no scores.")
-        pairs = enroll.codes().astype(np.int64) * len(test.names) + test.codes()
-        order = np.argsort(pairs)
-        pairs, scores = pairs[order], np.concatenate(blocks)[order]
-        if (clash := (pairs[1:] == pairs[:-1]) & ~np.isclose(scores[1:], scores[:-1], atol=1e-6)).any():
-            raise columns.error_at(
-                int(np.maximum(order[1:], order[:-1])[clash].min()), "this pair already has another score. Keep one."
-            )
+        return _values_of_trials(columns, layout, layout.score, trials)
+
+
+def read_score_column(source: str | Path, trials: Trials, title: str) -> Array | None:
+    """As `read_scores`, for another column of the file. None if it has no such column."""
+    with as_file(source) as path:
+        columns = Columns(path, SCORE_WIDTHS, _SCORE_LINE, source)
+        titles = columns.titles or IMPLIED_TITLES.get(columns.width, [])
+        if title not in titles:
+            return None
+        return _values_of_trials(columns, _layout_of_scores(columns, trials), titles.index(title), trials)
+
+
+def _values_of_trials(columns: Columns, layout: Layout, column: int, trials: Trials) -> Array:
+    enroll, test, blocks, source = Codes(), Codes(), list[Array](), columns.name
+    for enroll_ids, test_ids, texts in columns.blocks([layout.enroll, layout.test, column]):
+        enroll.add(enroll_ids)
+        test.add(test_ids)
+        values = _numbers(texts, decimal_comma=columns.delimiter == ";")
+        if not np.isfinite(values).all():
+            row = int(np.argmin(np.isfinite(values)))
+            problem = f"'{as_strings(texts)[row][:80]}' is not a finite number with a decimal point."
+            raise columns.error_at(sum(map(len, blocks)) + row, problem)
+        blocks.append(values)
+    if not enroll.names:
+        raise UserError(f"{source} holds no scores.")
+    pairs = enroll.codes().astype(np.int64) * len(test.names) + test.codes()
+    order = np.argsort(pairs)
+    pairs, scores = pairs[order], np.concatenate(blocks)[order]
+    if (clash := (pairs[1:] == pairs[:-1]) & ~np.isclose(scores[1:], scores[:-1], atol=1e-6)).any():
+        raise columns.error_at(
+            int(np.maximum(order[1:], order[:-1])[clash].min()), "this pair already has another score. Keep one."
+        )
     rows = _positions(trials.enroll_ids, enroll.names)[trials.enroll]
     cols = _positions(trials.test_ids, test.names)[trials.test]
     wanted = np.where((rows < 0) | (cols < 0), -1, rows * len(test.names) + cols)
