@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pyspk.data.spelling import with_one_spelling
 from pyspk.kaldi.text_tables import Table, read_table, write_table
 from pyspk.util.errors import UserError
 from pyspk.util.text import numbered_lines
@@ -108,7 +109,7 @@ class DataDir:
             raise UserError(
                 f"{path} is not a Kaldi data directory that this step can use: it has no {' or '.join(wanted)}."
             )
-        return cls(tables, path)
+        return cls(with_one_spelling(tables, path), path)
 
     def __contains__(self, name: str) -> bool:
         return name in self.tables

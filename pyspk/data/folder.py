@@ -9,6 +9,7 @@ from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.audio_files import audio_files
 from pyspk.data.datadir import DataDir
 from pyspk.data.name_pattern import NamePattern
+from pyspk.data.spelling import with_one_spelling
 from pyspk.kaldi.text_tables import Table
 from pyspk.util.errors import UserError
 
@@ -81,4 +82,4 @@ def data_of_files(
         if parts and folders.setdefault(utt2spk[key], parts[0]) != parts[0]:
             raise UserError(f"the speakers '{parts[0]}' and '{folders[utt2spk[key]]}' would share an id. Rename one.")
         sessions[key] = as_id(*parts) or key
-    return DataDir({"wav.scp": wav, "utt2spk": utt2spk, "utt2session": sessions}, folder)
+    return DataDir(with_one_spelling({"wav.scp": wav, "utt2spk": utt2spk, "utt2session": sessions}, folder), folder)

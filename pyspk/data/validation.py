@@ -109,6 +109,8 @@ def validate_data_dir(
     with_absolute_paths(data, path_root)
     for name in TABLES.keys() & data.tables.keys():
         _check_kaldi_layout(path / name, data[name])
+        if name != "text" and read_table(path / name, TABLES[name]) != data[name]:
+            raise UserError(f"{path / name} has an id in another Unicode spelling than other lines. Run {_FIX}.")
     _check_kaldi_layout(path / "spk2utt", read_table(path / "spk2utt"))
     if speaker_order and (problem := speaker_order_problem(data)):
         raise UserError(problem)

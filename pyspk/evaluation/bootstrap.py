@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from pyspk.data.spelling import spellings
 from pyspk.evaluation.metrics import ErrorCurve
 from pyspk.trials.lists import Trials, find_id
 from pyspk.util.arrays import Array, number_names
@@ -32,7 +33,9 @@ def trial_speakers(trials: Trials, utt2spk: Mapping[str, str] | None = None) -> 
     from scipy.sparse import coo_array, csgraph
 
     ids = [*trials.enroll_ids, *trials.test_ids]
-    names, numbers = number_names([speaker_of(key, utt2spk) for key in ids] if utt2spk else ids)
+    names, numbers = number_names(
+        [speaker_of(key, utt2spk) for key in ids] if utt2spk else [spellings(key)[0] for key in ids]
+    )
     enroll, test = numbers[trials.enroll], numbers[len(trials.enroll_ids) + trials.test]
     joined = trials.labels()
     graph = coo_array((np.ones(joined.sum(), bool), (enroll[joined], test[joined])), shape=(len(names), len(names)))

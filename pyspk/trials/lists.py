@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from pyspk.data.audio import AUDIO_SUFFIXES
 from pyspk.data.folder import as_id, utterance_id
+from pyspk.data.spelling import spellings
 from pyspk.kaldi.streams import as_file, open_output
 from pyspk.trials.columns import Columns
 from pyspk.trials.fields import Codes, Fields, as_strings, format_numbers
@@ -160,7 +162,7 @@ def _path_parts(name: str) -> tuple[list[str], str]:
     return [part for part in stem.replace("\\", "/").split("/") if part not in ("", ".")], dot + suffix
 
 
-def _spellings(name: str) -> Iterator[str]:
+def _forms(name: str) -> Iterator[str]:
     """The ids that a trial's name may stand for, such as those of the path `id1/video/00001.wav`. The fullest first."""
     yield name
     parts, suffix = _path_parts(name)
@@ -176,7 +178,8 @@ def _spellings(name: str) -> Iterator[str]:
 
 
 def find_id(name: str, known: Container[str]) -> str | None:
-    return next((spelling for spelling in _spellings(name) if spelling in known), None)
+    forms = chain.from_iterable(map(_forms, [name] if name.isascii() else [name, *spellings(name)]))
+    return next((form for form in forms if form in known), None)
 
 
 def _find_ids(names: Sequence[str], known: Container[str]) -> list[str | None]:
@@ -187,7 +190,9 @@ def _find_ids(names: Sequence[str], known: Container[str]) -> list[str | None]:
         if key in (name, None) or len(_path_parts(name)[0]) < 2:
             continue
         other = first_names.setdefault(str(key), name)
-        if any(a != b for a, b in zip(_path_parts(name)[0][::-1], _path_parts(other)[0][::-1], strict=False)):
+        if any(
+            a != b for a, b in zip(*(_path_parts(spellings(path)[0])[0][::-1] for path in (name, other)), strict=False)
+        ):
             raise UserError(f"'{other}' and '{name}' would both be the id '{key}'. Use ids that keep their folders.")
     return found
 
