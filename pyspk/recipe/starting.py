@@ -141,7 +141,7 @@ def _config_in_force(experiment: Experiment, overrides: list[Override]) -> Confi
     # A bad .conf or initial model is refused before anything runs.
     configured_frontend(config)
     if config.train.init:
-        ModelCard.read(config.train.init)
+        ModelCard.read(config.train.init).torch_network(config.train.init)
     data = [value for name in _DATA_OPTIONS for value in experiment.values.get(name, [])]
     log.info("Config: %s", path)
     for assignment, reason in default.changes.items():
