@@ -8,7 +8,7 @@ from pyspk.evaluation.results import Results
 from pyspk.evaluation.summary import PartSummary
 from pyspk.evaluation.test_set import TestSet
 from pyspk.kaldi.text_tables import write_table
-from pyspk.model.card import CARD_FILE, SCORING_FILES, TRAINING_FILE, WEIGHTS_FILE, ModelCard
+from pyspk.model.card import TRAINING_FILE, ModelCard, model_files
 from pyspk.report.table import interval_notes
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, read_json, write_json
@@ -24,7 +24,8 @@ _DATA_FILES = (TRIALS_FILE, "utt2spk", "segments")
 
 def _digest(source: Path) -> str:
     """Of a model's network, front end and back end, or of a data directory's trials and utterances."""
-    return content_digest(*(source / name for name in (CARD_FILE, WEIGHTS_FILE, *SCORING_FILES, *_DATA_FILES)))
+    files = [*model_files(source), *(source / name for name in _DATA_FILES)]
+    return content_digest(*(path for path in files if path.name != TRAINING_FILE))
 
 
 def _sources(results: Results, test_set: TestSet, target: Path) -> dict[str, str]:

@@ -177,7 +177,7 @@ def test_a_released_voxceleb_experiment_keeps_its_training_data(voxceleb):
     values["trials"] = [str(Path(f"vox1/{LISTS[0]}.txt").absolute())]
     stored = {"values": values, "script": str(ROOT / "egs/voxceleb/run.sh"), "defaults": dict.fromkeys(values, "")}
     write("exp/experiment.json", json.dumps({"format_version": 2, **stored}))
-    run_script(*voxceleb[:2], "--stop-stage", 0)
+    run_script(voxceleb[0], "--work-dir=.", "--stop-stage", 0)
     assert len(speakers_of("train") | speakers_of("valid")) == 11 and speakers_of("test") == ids(10011, 10012)
 
 
