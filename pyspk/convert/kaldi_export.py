@@ -124,6 +124,8 @@ def _to_nnet3(network: Network, max_chunk: int) -> Nnet3:
 def export_kaldi(model: Path, target: Path) -> None:
     card = ModelCard.read(model)
     config = card.torch_network(model)
+    if config.head:
+        raise UserError(f"{model} has the head {config.head}, which Kaldi cannot run. Export it with --format onnx.")
     if not config.is_tdnn or not config.pools_as_kaldi or config.output == "unit":
         raise UserError(
             f"{model} is {config.encoder} with {config.pooling} pooling and {config.output} output. Kaldi runs TDNNs "

@@ -34,8 +34,7 @@ class OnnxEmbedder(ChunkEmbedder):
     def embed_batches(self, batches: list[Batch]) -> Array:
         if not self._batched:
             batches = [[chunk] for batch in batches for chunk in batch]
-        threads = min(_threads(), len(batches))
-        if threads == 1:
+        if len(batches) == 1 or (threads := _threads()) == 1:
             return np.concatenate([self._embed_batch(batch) for batch in batches])
         with ThreadPoolExecutor(threads) as pool:
             return np.concatenate(list(pool.map(self._embed_batch, batches)))
