@@ -89,9 +89,9 @@ def _identification_rows(model: SpeakerModel, corpora: dict[str, list[Speaker]])
     yield [name, "25, and 10,000 random vectors", *_gallery_row(model, speakers, 25, 10_000)]
 
 
-def _grouping_cells(collection: Collection, speakers: np.ndarray) -> list[str]:
+def _grouping_cells(model: Path, collection: Collection, speakers: np.ndarray) -> list[str]:
     """A file is with its speaker if it is in the one group that is matched to them."""
-    labels = group_by_voice(collection.units).labels
+    labels = group_by_voice(collection.units, collection.verifier(model)).labels
     counts = np.zeros((labels.max() + 1, speakers.max() + 1))
     np.add.at(counts, (labels, speakers), 1)
     return [f"{len(counts):,}", f"{100 * counts[linear_sum_assignment(-counts)].sum() / len(labels):.1f}"]
@@ -100,7 +100,7 @@ def _grouping_cells(collection: Collection, speakers: np.ndarray) -> list[str]:
 def _part(collection: Collection, rows: Sequence[int], labels: Sequence[str]) -> Collection:
     keys = [f"{collection.utterances[row]}/{number}" for number, row in enumerate(rows)]
     data = dataclasses.replace(collection.data, tables={"utt2spk": dict(zip(keys, labels, strict=True))})
-    return Collection(data, keys, collection.units[rows], collection.frames[rows])
+    return Collection(data, keys, collection.embeddings[rows], collection.units[rows], collection.frames[rows])
 
 
 def _audit_once(model: Path, collection: Collection, speakers: np.ndarray, seed: int) -> list[float]:
@@ -152,7 +152,7 @@ def main(cache: Path, only: str | None, model: Path, corpora: tuple[Path, ...]) 
         if only != "identify":
             shares = 100 * np.mean([_audit_once(model, collection, speakers, seed) for seed in range(_AUDITS)], axis=0)
             audits = [f"{found:.0f} ({false_alarms:.1f})" for found, false_alarms in shares.reshape(-1, 2)]
-            print_row(corpus.name, f"{len(names):,}", *_grouping_cells(collection, speakers), *audits)
+            print_row(corpus.name, f"{len(names):,}", *_grouping_cells(model, collection, speakers), *audits)
     if only != "collection":
         for row in _identification_rows(pyspk.load(model), voices):
             print_row(*row)

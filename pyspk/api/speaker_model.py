@@ -79,7 +79,7 @@ class SpeakerModel:
         VAD and CMN are not applied again.
         """
         rows: Any = features
-        is_batch = np.iterable(rows) and len(rows) > 0 and np.ndim(rows[0]) == 2
+        is_batch = bool(np.iterable(rows)) and len(rows) > 0 and np.ndim(rows[0]) == 2
         matrices = [numbers(matrix, "features", {2: "(frames, dim)"}) for matrix in (rows if is_batch else [rows])]
         dim = self._model.card.feature_dim
         if wrong := [matrix.shape for matrix in matrices if matrix.shape[1] != dim]:

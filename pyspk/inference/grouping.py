@@ -1,5 +1,6 @@
 """Sorting recordings by voice: average-linkage clustering, cut where the silhouette is best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,9 +14,13 @@ _SILHOUETTE_SAMPLE = 1000
 # A recording alone in its group counts as this silhouette, plus this over the root of the number of recordings.
 # Impostors who are merely each other's nearest score less than that, so they stay apart.
 _ALONE_SILHOUETTE, _ALONE_SILHOUETTE_OF_FEW = 0.1, 0.5
-# A silhouette cannot compare one group with several. So recordings are one voice if even their two most distant halves
-# have this cosine. Where thirty or more are all above the second value, the embeddings share an offset instead.
+# A silhouette cannot compare one group with several. Without a calibration, recordings are one voice if even their two
+# most distant parts have this cosine. Where thirty or more exceed the second value, all embeddings share an offset.
 _ONE_VOICE_COSINE, _OFFSET_COSINE, _LEAST_FOR_OFFSET = 0.5, 0.85, 30
+_VERIFIED_PAIRS = 25
+
+# Whether a calibrated model takes the recordings in two rows for one speaker.
+Verifier = Callable[[int, int], bool]
 
 
 @dataclass(frozen=True)
@@ -77,15 +82,25 @@ def _silhouette(units: Array, labels: Array, sample: Array) -> float:
     return float(np.where(sizes[own] > 1, values, alone).mean())
 
 
-def group_by_voice(units: Array) -> Grouping:
+def _is_one_voice(tree: Dendrogram, accepts: Verifier | None) -> bool:
+    """Whether the last merge, too, joins one speaker's recordings."""
+    lowest, count = tree.cosines.min(initial=1), len(tree.cosines) + 1
+    if lowest >= 1:
+        return True
+    if accepts is None:
+        return lowest >= _ONE_VOICE_COSINE and not (lowest > _OFFSET_COSINE and count >= _LEAST_FOR_OFFSET)
+    labels, rng = tree.cut(np.nextafter(lowest, 1)), np.random.default_rng(0)
+    first, second = (rng.choice(np.flatnonzero(part), _VERIFIED_PAIRS) for part in (labels == 0, labels != 0))
+    return sum(map(accepts, first, second)) > _VERIFIED_PAIRS / 2
+
+
+def group_by_voice(units: Array, accepts: Verifier | None = None) -> Grouping:
     """`units` (n, dim) are embeddings of unit length."""
     tree = Dendrogram.by_average_linkage(units)
-    lowest = tree.cosines.min(initial=1)
-    has_offset = _OFFSET_COSINE < lowest < 1 and len(units) >= _LEAST_FOR_OFFSET
-    if lowest >= _ONE_VOICE_COSINE and not has_offset:
+    if _is_one_voice(tree, accepts):
         return Grouping(np.zeros(len(units), int), None)
     sample = np.random.default_rng(0).permutation(len(units))[:_SILHOUETTE_SAMPLE]
-    cuts = np.linspace(lowest, 1, _CUTS + 1)[1:]
+    cuts = np.linspace(tree.cosines.min(), 1, _CUTS + 1)[1:]
     # Cuts with no merge between them are the same.
     cuts = cuts[np.unique(np.searchsorted(np.sort(tree.cosines), cuts), return_index=True)[1]]
     silhouettes = [_silhouette(units, tree.cut(cosine), sample) for cosine in cuts]

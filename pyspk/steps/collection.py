@@ -12,7 +12,10 @@ from pyspk.data.datadir import SPEAKER_TABLES, DataDir
 from pyspk.data.tools import renamed
 from pyspk.data.writing import write_data_dir
 from pyspk.inference.auditing import Corpus, Pairs
-from pyspk.inference.grouping import group_by_voice
+from pyspk.inference.grouping import Verifier, group_by_voice
+from pyspk.inference.labelled_voices import ASSUMED_FRAMES
+from pyspk.inference.loaded_model import LoadedModel
+from pyspk.inference.voices import Voice
 from pyspk.jobs.outputs import check_directory, check_outputs
 from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.model.card import ModelCard
@@ -33,10 +36,14 @@ Finding = dict[str, Any]
 
 @dataclass(frozen=True)
 class Collection:
-    """The utterances of `data` that have an embedding: their `units` (n, dim) of length 1, and `frames` (n,)."""
+    """The utterances of `data` that have an embedding, with their `frames` (n,) of speech.
+
+    `units` (n, dim) are the `embeddings` (n, size) after the model's back end, and of length 1.
+    """
 
     data: DataDir
     utterances: list[str]
+    embeddings: Array
     units: Array
     frames: Array
 
@@ -55,10 +62,22 @@ class Collection:
             raise UserError(f"there is no embedding vector for any utterance of {data.path}.")
         if embeddings and (missing := [key for key in data.utterances() if key not in vectors.rows]):
             log.warning("Left out %d utterances that %s lacks: %s", len(missing), embeddings, first_few(missing))
-        rows = np.array([vectors.rows[key] for key in utterances])
-        blocks = np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS))
-        units = np.concatenate([unit_length(project(vectors.values[block])).astype(np.float32) for block in blocks])
-        return cls(data, utterances, units, np.array([frames.get(key, 1) for key in utterances]))
+        values = vectors.values[[vectors.rows[key] for key in utterances]]
+        blocks = np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
+        units = np.concatenate([unit_length(project(block)).astype(np.float32) for block in blocks])
+        return cls(data, utterances, values, units, np.array([frames.get(key, ASSUMED_FRAMES) for key in utterances]))
+
+    def verifier(self, model: Path) -> Verifier | None:
+        """None for a model without a calibration."""
+        if read_complete(model).calibration is None:
+            return None
+        decider = LoadedModel(model, "cpu").decider
+
+        def accepts(*rows: int) -> bool:
+            first, second = (Voice(self.embeddings[row], int(self.frames[row])) for row in rows)
+            return bool(decider.verify([first], second).same_speaker)
+
+        return accepts
 
 
 def group(model: Path, data: DataDir, target: Path, embeddings: str | None, options: ExtractOptions) -> None:
@@ -66,7 +85,7 @@ def group(model: Path, data: DataDir, target: Path, embeddings: str | None, opti
     check_outputs([target], [data.path, model])
     check_directory(target)
     collection = Collection.of(model, data, embeddings, options)
-    grouping = group_by_voice(collection.units)
+    grouping = group_by_voice(collection.units, collection.verifier(model))
     sizes = Counter(grouping.labels.tolist())
     digits = len(str(len(sizes)))
     names = {label: f"voice{number:0{digits}d}" for number, (label, _) in enumerate(sizes.most_common(), 1)}

@@ -32,11 +32,10 @@ def uncalibrated():
     )
 
 
-def voices(speakers, offset=0.0, seed=0):
+def voices(speakers, offset=0.0, seed=0, noise=0.65):
     """A unit vector for each of `speakers`, whose own cosines are near 0.7 before the offset."""
     centres = np.array([np.random.default_rng([speaker, 99]).normal(size=96) for speaker in speakers])
-    noise = np.random.default_rng(seed).normal(0, 0.65, centres.shape)
-    return unit_length(centres + noise + offset).astype(np.float32)
+    return unit_length(np.random.default_rng(seed).normal(centres + offset, noise)).astype(np.float32)
 
 
 def test_the_dendrogram_is_scipys():
@@ -58,6 +57,14 @@ def test_the_dendrogram_is_scipys():
 def test_grouping_needs_no_threshold(speakers, offset):
     labels = group_by_voice(voices(speakers, offset)).labels
     assert np.array_equal(np.equal.outer(labels, labels), np.equal.outer(speakers, speakers))
+
+
+def test_a_calibration_says_whether_similar_recordings_are_one_voice():
+    speakers = np.arange(40) % 4
+    shared_channel, short_clips = voices(speakers, offset=1.5), voices(speakers * 0, noise=1.3)
+    assert group_by_voice(shared_channel).labels.max() == 0 and group_by_voice(short_clips).labels.max() > 0
+    assert np.array_equal(group_by_voice(shared_channel, lambda a, b: speakers[a] == speakers[b]).labels, speakers)
+    assert group_by_voice(short_clips, lambda a, b: True).labels.max() == 0
 
 
 def corpus_of(name, labels, units):
