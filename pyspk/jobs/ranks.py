@@ -11,7 +11,10 @@ JOB_VARIABLE = "PYSPK_JOB"
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within this process's affinity and its container's CPU quota."""
+    import joblib  # It is slow to import.
+
+    return joblib.cpu_count()
 
 
 def under_torchrun() -> bool:
