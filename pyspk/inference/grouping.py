@@ -46,7 +46,7 @@ class Dendrogram:
             nearest[stale], cosines[stale] = nearest_other(means[stale], means, stale)
             kept = np.flatnonzero((nearest[nearest] == rows) & (rows < nearest))
             if not len(kept):  # Rounding can leave near ties in a circle.
-                kept = cosines.argmax(keepdims=True)
+                kept = np.array([cosines.argmax()])
             gone = nearest[kept]
             merges.append((members[kept], members[gone], cosines[kept]))
             sizes[kept] += sizes[gone]
