@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pyspk.model.card import MODEL_FILES, WEIGHTS_FILE
+from pyspk.model.card import MODEL_FILES, NETWORK_FILES
 from pyspk.scoring.backend import BACKEND_FILES, OWN_BACKENDS_FILE
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest, stat_digest
 
-_PARTS = (WEIGHTS_FILE, *BACKEND_FILES, OWN_BACKENDS_FILE, COHORT_FILE)
+_PARTS = (*NETWORK_FILES, *BACKEND_FILES, OWN_BACKENDS_FILE, COHORT_FILE)
 # A model with a cohort was fitted by the recipe, which always writes these too.
 _COMPANIONS_OF_COHORT = ("mean.vec", "transform.mat", SYSTEM_FILE)
 
 
 def part_digests(model: Path, new_scoring: Path | None = None) -> dict[str, str]:
     """What system.json records of the files that scores depend on. `new_scoring` holds the back end to come."""
-    paths = [model / name if name == WEIGHTS_FILE else (new_scoring or model) / name for name in _PARTS]
+    paths = [model / name if name in NETWORK_FILES else (new_scoring or model) / name for name in _PARTS]
     return {path.name: content_digest(path) for path in paths if path.is_file()}
 
 
