@@ -145,11 +145,12 @@ def test_relation_scoring_takes_only_its_own_embeddings(cli, experiment):
 
 def test_enrol_and_identify(cli, model, experiment, voices):
     for name, own in zip(("Zoë", "b-2"), voices, strict=False):
-        cli("enroll", model, "people", name, *own[:3])
-    assert cli("enroll", model, "people", "Zoë", voices[0][0], voices[0][3]).endswith(": 4\n")
-    assert read_table(Path("people/num_utts.ark")) == {"Zoë": "4", "b-2": "3"}
+        cli("enroll", "--force", model, "people", name, *own[:3])
+    assert cli("enroll", "--force", model, "people", "Zoë", voices[0][0], voices[0][3]).endswith(": 4\n")
+    cli("export-enrolments", "people", "kaldi")
+    assert read_table(Path("kaldi/num_utts.ark")) == {"Zoë": "4", "b-2": "3"}
     assert (
-        relative_error(table("people/spk_xvector.ark")["Zoë"], pyspk.load(model).embed(voices[0][:4]).mean(axis=0))
+        relative_error(table("kaldi/spk_xvector.ark")["Zoë"], pyspk.load(model).embed(voices[0][:4]).mean(axis=0))
         < 1e-5
     )
     moved = shutil.move(model, "moved")
@@ -173,7 +174,7 @@ def test_identify_names_the_enrolled_and_not_strangers(model, voices):
     """The small model is unsure of all voices. So the prior is set where it must accept some and reject others."""
     loaded = pyspk.load(model)
     for number in (0, 1):
-        loaded.enroll("people", f"s{number}", voices[number][:3])
+        loaded.enroll("people", f"s{number}", voices[number][:3], force=True)
     results = [loaded.identify("people", own[1]) for own in voices]
     best = np.array([result.candidates[0][1] for result in results])
     strangers = best[2:] < best[:2].min()
@@ -200,7 +201,8 @@ def test_the_chosen_channel_is_heard(cli, model, voices):
     assert cli("verify", "--channel", 1, model, mono, stereo) == cli("verify", model, mono, mono)
     assert cli("verify", model, mono, stereo) != cli("verify", model, mono, mono)
     cli("enroll", "--channel", 1, model, "people", "a", stereo)
-    assert relative_error(table("people/spk_xvector.ark")["a"], pyspk.load(model).embed(mono)) < 1e-6
+    cli("export-enrolments", "people", "kaldi")
+    assert relative_error(table("kaldi/spk_xvector.ark")["a"], pyspk.load(model).embed(mono)) < 1e-6
     chosen = json.loads(cli("identify", "--json", "--channel", 1, model, "people", stereo))
     assert chosen["candidates"] == json.loads(cli("identify", "--json", model, "people", mono))["candidates"]
     cli.refuses("verify", "--channel", 2, model, mono, stereo, saying="no channel 2")
