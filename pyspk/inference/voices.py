@@ -11,11 +11,15 @@ from pyspk.util.arrays import Array
 
 @dataclass(frozen=True)
 class Voice:
-    """`embedding` is (dim,), from `frames` frames of speech. `problem` says why the model cannot judge it."""
+    """`embedding` is (dim,), from `frames` frames of speech. `problem` says why the model cannot judge it.
+
+    `narrowband` says that the audio had telephone bandwidth. It is None where only the embedding is known.
+    """
 
     embedding: Array
     frames: int
     problem: str | None = None
+    narrowband: bool | None = None
 
     @classmethod
     def mean(cls, voices: Sequence[Self]) -> Self:
