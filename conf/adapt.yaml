@@ -16,24 +16,27 @@ train:
   steps: 100
   validations: 2
 
+# Episodes gain only if the frame layers learn too. The recipe sizes them for the data and the device.
 protonet: &episodes
   dense: [192]
   keep_embedding: true
-  freeze_frames: true
+  freeze_norms: true
   loss: {distance: cosine}
-  join: compare
-  relation_width: 128
-  batch: {speakers: [12, 12], chunks: 2, chunk_frames: [150, 150]}
-  learning_rate: 1.0e-4
+  join: correct
+  relation_width: 64
+  batch: {speakers: [48, 48], chunks: 2, chunk_frames: [100, 100], pad: true}
+  learning_rate: 3.0e-4
+  part_rates: {relation: 1.0e-3}
   schedule: cosine
-  epochs: 2
-  steps: 100
+  warmup: 0.1
+  epochs: 4
+  steps: 110
   validations: 1
 relation: *episodes
 
 backend:
   lda_dim: null
   shrinkage: 1
-  systems: [cosine, cosine_asnorm, lda, lda_asnorm]
+  systems: [cosine, cosine_asnorm, lda, lda_asnorm, relation, relation_asnorm]
   preferred_system: cosine_asnorm
   top: 100

@@ -15,6 +15,7 @@ from pyspk.data.utterances import duration
 from pyspk.evaluation.selection import FEWEST_TO_REPLACE_PARENT
 from pyspk.features import stored
 from pyspk.nn.gpus import has_nvidia_gpu
+from pyspk.training.config import HEADS
 
 log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 40
@@ -29,6 +30,10 @@ _FEWEST_FOR_PLDA = 200
 # With fewer speakers, too few validate to show that an adapted model is better than its parent.
 _FEWEST_TO_FINE_TUNE = 50
 _FEWEST_TO_META_LEARN = 100
+_EPISODE_FRAMES, _EPISODE_SHARE_OF_CLIP = (24, 100), 0.36
+# As conf/adapt.yaml has them, for the longest chunks.
+_CPU_WAYS, _CPU_EPISODES = 48, 110
+_MOST_GPU_WAYS, _GPU_EPISODES = 200, 5000
 
 
 @dataclass(frozen=True)
@@ -84,9 +89,33 @@ class Default:
         return {"config": self.config, "changes": self.changes}
 
 
-def _fit_to_short_clips(default: Default) -> None:
-    heads = [f"{head}.batch.chunk_frames=[20, 100]" for head in ("protonet", "relation")]
-    default.change("the clips are short", "egs.min_frames=15", "train.batch.chunk_frames=[24, 24]", *heads)
+def _for_both_heads(*assignments: str) -> list[str]:
+    return [f"{head}.{assignment}" for head in HEADS for assignment in assignments]
+
+
+def _episode_frames(survey: Survey) -> int:
+    """About a third of a clip: not all of it is speech, and a chunk should have room to start at other frames."""
+    fewest, most = _EPISODE_FRAMES
+    return min(max(round(_EPISODE_SHARE_OF_CLIP * survey.clip_seconds * _FRAMES_PER_SECOND), fewest), most)
+
+
+def _fit_to_short_clips(default: Default, survey: Survey) -> None:
+    frames = _episode_frames(survey)
+    episodes = _for_both_heads(f"batch.chunk_frames=[{frames}, {frames}]", "batch.pad=true")
+    default.change("the clips are short", "egs.min_frames=15", "train.batch.chunk_frames=[24, 24]", *episodes)
+
+
+def _size_episodes(default: Default, survey: Survey) -> None:
+    """`epochs` in conf/adapt.yaml ends them sooner where there is little speech."""
+    if survey.speakers_with_several < _FEWEST_TO_META_LEARN:
+        default.change("there are too few speakers to meta-learn from", *_for_both_heads("enabled=false"))
+    elif has_nvidia_gpu():
+        ways = min(max(survey.speakers_with_several // 10, _CPU_WAYS), _MOST_GPU_WAYS)
+        larger = _for_both_heads(f"batch.speakers=[{ways}, {ways}]", f"steps={_GPU_EPISODES}")
+        default.change("a GPU affords more and larger episodes", *larger)
+    elif (frames := _episode_frames(survey)) < _EPISODE_FRAMES[1]:
+        steps = round(_CPU_EPISODES * _EPISODE_FRAMES[1] / frames, -1)
+        default.change("episodes of short chunks cost less", *_for_both_heads(f"steps={steps:.0f}"))
 
 
 def _for_adapting(survey: Survey) -> Default:
@@ -97,10 +126,7 @@ def _for_adapting(survey: Survey) -> Default:
     elif survey.speakers_with_several < 10 * FEWEST_TO_REPLACE_PARENT:
         reason = "fewer could not show that another model is better"
         default.change(reason, f"data.valid_speakers={FEWEST_TO_REPLACE_PARENT}")
-    if survey.speakers_with_several < _FEWEST_TO_META_LEARN:
-        default.change(
-            "there are too few speakers to meta-learn from", "protonet.enabled=false", "relation.enabled=false"
-        )
+    _size_episodes(default, survey)
     return default
 
 
@@ -128,7 +154,7 @@ def choose_default(train: DataDir, init: Path | None) -> Default:
     if not init and survey.rate and survey.rate <= _TELEPHONE_RATE:
         default.change("the audio is of telephone bandwidth", "features.conf=fbank_8k.conf")
     if survey.clip_seconds < _SHORT_CLIP_SECONDS:
-        _fit_to_short_clips(default)
+        _fit_to_short_clips(default, survey)
         if not init:
             default.change("the clips are short", "train.projection.chunk_frames=50", "backend.chunk_frames=50")
     return default
