@@ -37,9 +37,9 @@ def fit_own_backends(folder: Path, import_paths: Sequence[str], records: Iterabl
     """`records` are (speaker, embedding)."""
     sources = {path: str(source_digest(path)) for path in import_paths}
     speakers, embeddings = zip(*records, strict=True)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for path in import_paths:
-        fitted = _CLASSES.named_by_user(path).fit(np.array(embeddings), number_names(speakers)[1])
+        fitted = _CLASSES.named_by_user(path).fit(np.array(embeddings), number_names(list(speakers))[1])
         arrays |= {f"{path}/{name}": np.array(array, order="C") for name, array in fitted.items()}
     write_bytes(folder / OWN_BACKENDS_FILE, safetensors.numpy.save(arrays, sources))
 

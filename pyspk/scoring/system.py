@@ -13,7 +13,6 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
 BACKENDS = ("cosine", "lda", "plda", "relation")
-NORMS = ("snorm", "asnorm")
 _COHORT_BLOCK = 512
 _LEAST_DEVIATION = 1e-6
 

@@ -23,9 +23,10 @@ from pyspk.kaldi.tables import write_array
 from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import SCORING_FILES, ModelCard, model_identity
 from pyspk.model.parts import part_digests, read_complete
-from pyspk.scoring.backend import Backend
+from pyspk.scoring.backend import OWN_BACKENDS_FILE, Backend
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
+from pyspk.scoring.own_backends import fit_own_backends
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import checked_vectors
@@ -34,6 +35,7 @@ from pyspk.training.recipe_config import BackendConfig, Config
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.files import content_digest
+from pyspk.util.registry import is_import_path
 
 log = logging.getLogger(__name__)
 Records = Callable[[], Iterable[tuple[str, Array]]]
@@ -48,7 +50,8 @@ def systems_of(model: Path, config: BackendConfig, scoring_files: Path | None = 
     folder, has_relation = scoring_files or model, ModelCard.read(model).network.relation is not None
 
     def is_possible(choice: SystemChoice) -> bool:
-        files = [_NEEDED_FILES.get(choice.backend), choice.norm and COHORT_FILE]
+        fitted = OWN_BACKENDS_FILE if is_import_path(choice.backend) else _NEEDED_FILES.get(choice.backend)
+        files = [fitted, choice.norm and COHORT_FILE]
         has_files = all((folder / name).is_file() for name in files if name)
         return has_files and (has_relation or choice.backend != "relation")
 
@@ -93,6 +96,8 @@ class _Fitting:
         Backend.train(records, settings.lda_dim, settings.shrinkage, with_plda, speakers).write_files(folder)
         largest = np.argsort(-speakers.counts, kind="stable")[: settings.cohort_size]
         write_array(folder / COHORT_FILE, speakers.means[largest].astype(np.float32))
+        if settings.import_paths:
+            fit_own_backends(folder, settings.import_paths, records())
 
     def calibration(self, system: System, valid: HeldOut, unseen: DataDir) -> Calibration | None:
         """Across conditions if there is audio to put through them, and otherwise on the validation trials."""
@@ -154,8 +159,9 @@ def fit_scoring(config: Config, egs: Path, train_data: Path, valid_data: Path, m
     """A copy of the initial model keeps that one's scoring, unless the validation speakers show a better one."""
     init = config.train.init
     parent = init if init and model_identity(init) == model_identity(model) else None
+    augmentation = [config.train.augment.as_json(), config.train.audio_augment]
     inputs = TrainingData(egs, valid_data).digests(config) | {
-        "settings": [config.backend.as_json(), config.train.augment.as_json(), config.data.seed],
+        "settings": [config.backend.as_json(), config.backend.import_paths, augmentation, config.data.seed],
         "model": [model_identity(model), parent and content_digest(*(parent / name for name in SCORING_FILES))],
         "embeddings": [embeddings_digest(model, part) for part in (train_data, valid_data)],
     }

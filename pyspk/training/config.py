@@ -24,6 +24,7 @@ from pyspk.nn.encoders import Width
 from pyspk.nn.losses import HardTriplet, NoLoss
 from pyspk.training.objective_config import LOSS_ALONE, ObjectiveConfig
 from pyspk.util.layers import Layers, plain
+from pyspk.util.registry import ImportPath, is_import_path
 from pyspk.util.settings import Settings, Unread
 
 HEADS = ("protonet", "relation")
@@ -177,7 +178,7 @@ class TrainConfig(LoopConfig):
         network = self.network
         if self.init is not None:
             # Naming one's own class is how a config says that the initial model may run it.
-            own_classes = [key for key in network.choices if getattr(network, key) in network.import_paths]
+            own_classes = [key for key in type(network).model_fields if getattr(network, key) in network.import_paths]
             keys = [f"network.{key}" for key in network.known_keys() if key not in own_classes]
             yield Unread(keys, "the network is that of the initial model", ["init"])
         elif not network.is_tdnn:
@@ -216,18 +217,32 @@ class MetaConfig(LoopConfig):
     loss: HeadLossConfig = Field(default_factory=HeadLossConfig)
     dense: tuple[Width, ...] | None = Field(default=None, min_length=1, max_length=MAX_DENSE_LAYERS)
     keep_embedding: bool = False
+    head: ImportPath | None = None
+    head_options: dict[str, JsonValue] = Field(default_factory=dict)
     join: Join = "concatenate"
     relation_width: Width = 512
+    relation_options: dict[str, JsonValue] = Field(default_factory=dict)
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["one-cycle", "cosine", "step", "exponential"] = "step"
     warmup: float = Field(default=0, ge=0, lt=1)
 
+    @model_validator(mode="after")
+    def _check_head(self) -> Self:
+        if self.head and self.keep_embedding and self.dense and len(self.dense) == 1:
+            raise ValueError("your head takes the place of the last dense layer, so keep_embedding needs two of them")
+        return self
+
+    def unread(self) -> Iterator[Unread]:
+        yield from super().unread()
+        if self.head is None:
+            yield Unread(["head_options"], "there is no head of your own", ["head"])
+
 
 class ProtonetConfig(MetaConfig):
     def unread(self) -> Iterator[Unread]:
         yield from super().unread()
-        yield Unread(["join", "relation_width"], "it is for the section relation", shareable=True)
+        yield Unread(["join", "relation_width", "relation_options"], "it is for the section relation", shareable=True)
 
 
 class RelationConfig(MetaConfig):
@@ -239,5 +254,7 @@ class RelationConfig(MetaConfig):
 
     def unread(self) -> Iterator[Unread]:
         yield from super().unread()
+        if not is_import_path(self.join):
+            yield Unread(["relation_options"], "join names no module of your own", ["join"])
         if self.loss.name != "relation":
             yield Unread(["loss"], "a relation network trains with its own loss", shareable=True)

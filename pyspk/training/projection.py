@@ -28,7 +28,7 @@ def with_projection(
     weight = estimate_embedding_layer(statistics, config.dim, config.shrinkage)
     log.info("The embedding is a projection of the pooling layer from %d to %d dimensions", *weight.shape[::-1])
 
-    changes = {"dense": [len(weight)], "output": "linear", "embedding_layer": 0}
+    changes = {"dense": [len(weight)], "output": "linear", "embedding_layer": 0, "head": None, "head_options": None}
     network = Network(NetworkConfig.parse(trained.config.as_json() | changes, "projection"), trained.feature_dim)
     weights = {name: tensor for name, tensor in trained.state_dict().items() if not name.startswith("dense.")}
     weights["dense.0.affine.weight"] = torch.from_numpy(weight.copy())

@@ -11,7 +11,8 @@ from pyspk.config.loading import merged_values, read_config_values
 from pyspk.egs.config import EgsConfig
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.config import FeaturesConfig
-from pyspk.scoring.system import BACKENDS, NORMS
+from pyspk.scoring.choice import NORMS, SystemChoice
+from pyspk.scoring.system import BACKENDS
 from pyspk.training.config import (
     HEADS,
     FinetuneChanges,
@@ -65,11 +66,16 @@ class BackendConfig(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for name in (*self.systems, self.preferred_system):
-            if name not in SYSTEM_NAMES:
+            if name not in SYSTEM_NAMES and not is_import_path(name):
                 raise ValueError(f"unknown system '{name}'. {nearest(name, SYSTEM_NAMES)}")
         if all(name.startswith("relation") for name in self.systems):
             raise ValueError("systems needs one that every model has, such as cosine")
         return self
+
+    @property
+    def import_paths(self) -> list[str]:
+        """Of the user's own back ends."""
+        return sorted({SystemChoice.named(name, self.top).backend for name in self.systems if is_import_path(name)})
 
 
 class Config(Settings):
@@ -140,8 +146,9 @@ class Config(Settings):
     @property
     def import_paths(self) -> list[str]:
         """The user's own classes, which a model trained with this config names."""
-        names = [self.features.kind, str(self.features.vad)]
-        return [*self.train.network.import_paths, *filter(is_import_path, names)]
+        names = [self.features.kind, self.features.vad, self.protonet.head, self.relation.head, self.relation.join]
+        own = [*self.train.network.import_paths, *self.backend.import_paths]
+        return [*own, *filter(is_import_path, map(str, names))]
 
     def write(self, path: Path) -> None:
         write_lines(

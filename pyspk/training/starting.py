@@ -17,6 +17,7 @@ from pyspk.model.weights import load_network, read_tensors
 from pyspk.nn.classification import MarginSoftmax
 from pyspk.nn.config import POOLING_LAYER, NetworkConfig
 from pyspk.nn.network import Dense, Network
+from pyspk.nn.plugins import OwnHead
 from pyspk.training.config import MetaConfig
 from pyspk.training.objectives import Objective
 from pyspk.training.rates import AFTER_POOLING
@@ -50,15 +51,19 @@ def meta_network(initial: Network, head: str, config: MetaConfig) -> Network:
     With `keep_embedding` the head's first layer is that of `initial`, or the identity if `initial` embeds by pooling.
     """
     dense, first, output = list(config.dense or _PUBLISHED_DENSE[head]), cast(Dense, initial.dense[0]), "linear"
+    if config.keep_embedding and isinstance(first, OwnHead):
+        raise UserError(f"keep_embedding keeps a dense layer, but the initial model has only {initial.config.head}.")
     from_pooling = initial.config.embedding_layer == POOLING_LAYER
     if config.keep_embedding:
         dense[0] = first.affine.in_features if from_pooling else first.affine.out_features
         if len(dense) == 1 and first.kind == "normalised":
             output = "normalised"
     changes: dict[str, object] = {"dense": dense, "output": output, "embedding_layer": len(dense) - 1}
-    changes |= {"relation": None, "relation_width": None}
+    changes |= {"head": config.head, "head_options": config.head_options or None}
+    changes |= {"relation": None, "relation_width": None, "relation_options": None}
     if head == "relation":
         changes |= {"relation": config.join, "relation_width": config.relation_width}
+        changes |= {"relation_options": config.relation_options or None}
     network = Network(NetworkConfig.parse(initial.config.as_json() | changes, head), initial.feature_dim)
     kept = [f"{name}." for name, _ in initial.named_children() if name not in AFTER_POOLING]
     weights = network.state_dict()

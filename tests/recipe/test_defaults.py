@@ -50,5 +50,17 @@ def test_adapting_does_what_the_speakers_can_support(monkeypatch, speakers, trai
     assert (config.train.steps > 0, config.augments_features, len(config.heads)) == (trains, trains, heads)
 
 
-def test_adapting_sets_enough_speakers_aside_to_judge_by(monkeypatch):
+def test_episodes_are_sized_for_the_clips_and_the_device(monkeypatch):
+    def episodes(**survey):
+        config = chosen(monkeypatch, init=Path("parent"), speakers_with_several=1000, **survey)[1]
+        protonet, relation = config.protonet, config.relation
+        assert (protonet.batch, protonet.steps) == (relation.batch, relation.steps) and not protonet.freeze_frames
+        return protonet.steps, protonet.batch.speakers[1], protonet.batch.chunk_frames[1]
+
+    long, short, on_gpu = episodes(), episodes(clip_seconds=1), episodes(gpu=True)
+    assert short[2] < long[2] / 2 and np.prod(short) == pytest.approx(np.prod(long), rel=0.05)
+    assert on_gpu[0] > 10 * long[0] and on_gpu[1] > long[1]
+
+
+def test_adapting_sets_enough_validation_speakers_aside(monkeypatch):
     assert chosen(monkeypatch, init=Path("parent"), speakers_with_several=60)[1].data.valid_speakers == 20

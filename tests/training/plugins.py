@@ -98,3 +98,8 @@ class Constant(Objective):
         outputs = self.outputs(batch.loaded)
         loss, accuracy = self.configured_loss(outputs, batch, progress)
         return loss + (outputs - self.value).square().mean(), accuracy
+
+
+class TooNarrow(torch.nn.Linear):
+    def __init__(self, inputs, width):
+        super().__init__(inputs, width - 1)
