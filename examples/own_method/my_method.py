@@ -10,7 +10,7 @@ from pyspk.training.objectives import Batch, Objective
 
 
 class MatchingLoss(nn.Module):
-    """An episodic loss (Vinyals et al., 2016): a query attends to every support, and not to a speaker's mean."""
+    """An episodic loss, as in matching networks: a query attends to every support, and not to a speaker's mean."""
 
     def __init__(self, dim: int, scale: float = 10.0) -> None:
         super().__init__()
