@@ -46,9 +46,12 @@ def _as_product(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Ar
     """A convolution along the last axis, with a `kernel` of (outputs, inputs, taps) or (outputs, inputs, 1, taps)."""
     settings, rank, taps = attributes_of(convolution), kernel.ndim, kernel.shape[-1]
     dilation, stride, padding = (settings[name][-1] for name in ("dilations", "strides", "pads"))
-    time_axis = [rank - 2]
-    frames, scale, zero = add.several(3, "DynamicQuantizeLinear", convolution.input[0])
-    frames = add("Transpose", frames, perm=[0, *range(2, rank), 1])
+    source, time_axis = convolution.input[0], [rank - 2]
+    if rank == 4:  # A TDNN's frames were channels last before this layer, so the two transpositions cancel.
+        frames, scale, zero = add.several(3, "DynamicQuantizeLinear", add("Transpose", source, perm=[0, 2, 3, 1]))
+    else:
+        frames, scale, zero = add.several(3, "DynamicQuantizeLinear", source)
+        frames = add("Transpose", frames, perm=[0, 2, 1])
     if padding:
         frames = add("Pad", frames, [padding, padding], zero, time_axis)
     if taps > 1 or stride > 1:

@@ -53,6 +53,7 @@ def _write(path: Path, graph: bytes, inputs: str) -> None:
 def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
     from pyspk.convert.onnx_graph import ExportError, network_graph
     from pyspk.convert.onnx_int8 import quantise
+    from pyspk.convert.onnx_winograd import speed_up_tdnn
     from pyspk.model.weights import load_network
     from pyspk.nn.devices import leaving_no_trace
 
@@ -64,6 +65,8 @@ def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | 
         return None
     if precision == "int8":
         quantise(graph, card.frontend)
+    elif card.torch_network(model).is_tdnn:
+        speed_up_tdnn(graph)
     return graph.SerializeToString()
 
 

@@ -45,6 +45,18 @@ def test_onnx_runtime_agrees_with_torch(name, monkeypatch):
     assert Path("model", CACHE_FOLDER, "layer0.fp32").is_file()
 
 
+def test_wide_tdnn_layers_give_the_same_through_winograd():
+    """The lengths end at every place in a block of tiles, and two rows share each batch."""
+    torch.manual_seed(0)
+    layers = [[256, 3, 1], [256, 3, 1], [256, 3, 3], [256, 5, 2], [16, 1, 1]]
+    network = Network(NetworkConfig(layers=layers, dense=[8], embedding_layer=-1), 30).eval()
+    save_model(Path("model"), ModelCard(network.config, 30, PREPARED, 5, 300), network.state_dict())
+    utterances = [(str(number), _rng.normal(size=(19 + number // 2, 30)).astype("f")) for number in range(28)]
+    found, expected = (dict(embed(utterances)) for embed in (Extractor(Path("model"), "cpu"), Embedder(network, 5)))
+    assert max(relative_error(found[key], expected[key]) for key in expected) < 1e-4
+    assert b"winograd" in Path("model", CACHE_FOLDER, "layer-1.fp32").read_bytes()
+
+
 def test_a_stale_foreign_or_damaged_graph_is_never_used():
     model, cached = Path("model"), Path("model", CACHE_FOLDER, "layer0.fp32")
     first = saved(model)
