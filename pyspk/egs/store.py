@@ -12,6 +12,7 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.features.frontend import Frontend
 from pyspk.util.arrays import Array, number_names
+from pyspk.util.errors import UserError
 
 _KALDI_KEY = re.compile(r"(.+)-(\d{1,9})-\d+-\d+")
 # What Kaldi's recipes and pyspk add to the id of an augmented copy.
@@ -154,6 +155,8 @@ def with_copies(egs: Egs, speeds: Collection[float] | None, copies: int | None) 
     index, kept = egs.index, np.ones(len(egs.index), bool)
     if speeds is not None:
         stored_speeds = [float(found[1]) if (found := _SPEED_PREFIX.match(name)) else 1 for name in index.speakers]
+        if missing := set(speeds) - set(stored_speeds):
+            raise UserError(f"audio_augment asks for the speed {min(missing):g}, but the egs have no such copies.")
         kept &= np.isin(stored_speeds, list(speeds))[index.speaker]
     if copies is not None and index.utterances:
         numbers = [int(found[1] or 1) if (found := _COPY_SUFFIX.search(name)) else 0 for name in index.utterances]

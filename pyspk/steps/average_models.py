@@ -19,7 +19,7 @@ def average_models(models: Sequence[Path], target: Path) -> None:
     last = cards[-1]
     for model, card in zip(models, cards, strict=True):
         check_own_classes(model, card)
-        if card.network.as_json() != last.network.as_json() or card.feature_dim != last.feature_dim:
+        if card.torch_network(model).as_json() != last.network.as_json() or card.feature_dim != last.feature_dim:
             raise UserError(f"{model} and {models[-1]} are different networks. Average checkpoints of one training.")
         if card.frontend != last.frontend:
             raise UserError(f"{model} and {models[-1]} have different front ends. Average checkpoints of one training.")

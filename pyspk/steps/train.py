@@ -48,6 +48,7 @@ def _train_unless_done(
     phases: Sequence[LoopConfig],
     processes: int,
     train: Callable[["Training"], None],
+    earlier_phases: Sequence[Path] = (),
 ) -> None:
     """The record saves importing torch. Training then compares the data by content, and may still keep the model."""
     for needed in filter(None, (data.egs, data.valid, init)):
@@ -59,7 +60,7 @@ def _train_unless_done(
         "other files": [_files_digest(phase, config) for phase in phases],
     }
     step = Step(model, "train", inputs=inputs)
-    if has_model(model) and step.skips():
+    if all(map(has_model, (*earlier_phases, model))) and step.skips():
         return
     restart_under_torchrun(processes)
     from pyspk.training.run import open_training
@@ -73,6 +74,7 @@ def train_xvector(config: Config, data: TrainingData, model: Path, gpus: int | N
     """With a `finetune` section, the first phase goes to MODEL_pretrain. `gpus` is by default what it was before."""
     second_phase = config.finetune_phase()
     first_model = Path(f"{model.resolve()}{PRETRAIN_SUFFIX}") if second_phase else model
+    projected = Path(f"{model.resolve()}{config.first_phase_suffix}")
 
     def train(training: "Training") -> None:
         if second_phase is None:
@@ -80,12 +82,12 @@ def train_xvector(config: Config, data: TrainingData, model: Path, gpus: int | N
         else:
             training.train_encoder(config.train.model_copy(update={"projection": None}), first_model)
             if config.train.projection:  # For a fair comparison. The second phase needs the layers that this replaces.
-                projected = Path(f"{model.resolve()}{config.first_phase_suffix}")
                 training.train_encoder(config.train.model_copy(update={"init": first_model, "steps": 0}), projected)
             training.train_encoder(second_phase.model_copy(update={"init": first_model}), model)
 
     phases = [config.train, *filter(None, [second_phase])]
-    _train_unless_done(config, data, config.train.init, model, phases, gpus or earlier_ranks(first_model), train)
+    processes, earlier_phases = gpus or earlier_ranks(first_model), [first_model, projected] if second_phase else []
+    _train_unless_done(config, data, config.train.init, model, phases, processes, train, earlier_phases)
 
 
 def train_meta(config: Config, head: str, data: TrainingData, init: Path, model: Path, gpus: int | None = None) -> None:

@@ -16,6 +16,8 @@ from pyspk.util.files import digest
 _QUOTED_IMPORT_PATH = re.compile(r'"([^\W\d][\w.]*:[^\W\d][\w.]*)"')
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _EVERY_NAME = "*"
+# A config may name their classes, but an upgrade of them is no edit.
+_NEVER_OWN = ("pyspk", "torch")
 
 
 def _find_module(name: str) -> ModuleSpec | None:
@@ -30,16 +32,16 @@ def _find_module(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name.rpartition(".")[2], list(folders)) if folders else None
 
 
-def _is_library(module: str, file: Path) -> bool:
+def _is_installed(file: Path) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return module.partition(".")[0] == "pyspk" or any(file.is_relative_to(folder) for folder in folders)
+    return any(file.is_relative_to(folder) for folder in folders)
 
 
 def _statements(file: Path) -> list[ast.stmt]:
     """A module's top level, without docstrings and without what runs only as a script."""
     try:
         tree = ast.parse(file.read_bytes())
-    except SyntaxError:  # Importing it will say where.
+    except (SyntaxError, ValueError):  # Importing it will say where.
         return []
     for node in ast.walk(tree):
         if isinstance(node, (ast.Module, *_DEFINITIONS)) and ast.get_docstring(node) is not None:
@@ -97,9 +99,10 @@ class _Sources:
         spec = _find_module(module)
         if spec is None or not (spec.origin or "").endswith(".py"):
             return "", []
-        file, is_own = Path(str(spec.origin)), module.partition(".")[0] == self._own_package != "pyspk"
-        package = module if spec.submodule_search_locations else module.rpartition(".")[0]
-        return package, _statements(file) if is_own or not _is_library(module, file) else []
+        file, top_package = Path(str(spec.origin)), module.partition(".")[0]
+        if top_package in _NEVER_OWN or (top_package != self._own_package and _is_installed(file)):
+            return "", []
+        return module if spec.submodule_search_locations else module.rpartition(".")[0], _statements(file)
 
     def _follow(self, module: str, name: str) -> list[tuple[str, str]]:
         if module not in self._modules:

@@ -1,5 +1,6 @@
 """Control of fine-tuning: rates, weight decay, a phase's own data, padding and kept checkpoints."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,7 @@ def test_a_phase_chooses_among_the_stored_speeds_and_copies(train, toy_egs):
     names = [index.utterances[number] for number in index.utterance]
     assert len(names) == 24 and all(name.startswith("sp0.9-") and "aug" not in name for name in names)
     train("other", "finetune.audio_augment.reverb=0.5", saying="egs.source to waveform")
+    train("other", "train.audio_augment.speeds=[1.1]", saying="speed 1.1")
 
 
 def test_a_phase_has_its_own_effects_with_waveform_egs(cli, corpus):
@@ -109,6 +111,8 @@ def test_the_model_from_before_fine_tuning_is_a_candidate(train):
     config = load_config(None, [{"finetune": {"steps": 2}, "train": {"projection": {}}}])
     assert config.models[:2] == ["xvector_pretrain_projected", "xvector"]
     train("alone", projection)
+    train("xvector", projection, "finetune.steps=2")
+    shutil.rmtree("xvector_pretrain_projected")
     train("xvector", projection, "finetune.steps=2")
     assert not moved("alone", "xvector_pretrain_projected") and moved("alone", "xvector")
 

@@ -81,6 +81,7 @@ def test_the_digest_covers_what_the_class_uses_and_no_more(edit, file, old, new,
 
 def test_other_text_with_a_colon_is_no_class():
     assert source_digests({"a": ["ark:feats", "cuda:0", "no.such.module:Class", "json:Class", "__main__:Class"]}) == {}
+    assert source_digest("torch.nn:Linear") is None
 
 
 def test_an_edited_loss_trains_again_and_the_old_model_still_loads(cli, train, edit):
