@@ -15,6 +15,8 @@ from pyspk.api.speaker_model import SpeakerModel
 from pyspk.cli.speakers import read_embeddings
 from pyspk.data.opening import open_data
 from pyspk.inference.grouping import group_by_voice
+from pyspk.inference.loaded_model import LoadedModel
+from pyspk.inference.voices import Voice
 from pyspk.jobs.launchers import JobOptions
 from pyspk.steps.collection import Collection, audit
 from pyspk.steps.extract import ExtractOptions, extract
@@ -61,8 +63,8 @@ def _gallery_row(model: SpeakerModel, speakers: Sequence[Speaker], size: int, ra
         for number in range(random_vectors):
             gallery[f"random{number}"] = [pyspk.Embedding(rng.permutation(np.asarray(shuffled[0][0].values)))]
         with tempfile.TemporaryDirectory() as directory:
-            names = model.enroll_all(directory, gallery, force=True).enrolled
-            inside = [(name, own) for name, own in zip(gallery, shuffled[:size], strict=False) if name in names]
+            model.enroll_all(directory, gallery, force=True)
+            inside = list(zip(gallery, shuffled[:size], strict=False))
             outside = shuffled[size : size + _MOST_IMPOSTORS]
             known += [model.identify(directory, test).speaker == name for name, own in inside for test in _tests(own)]
             impostors += [
@@ -83,7 +85,7 @@ def _identification_rows(model: SpeakerModel, corpora: dict[str, list[Speaker]])
     everyone = [speaker for speakers in corpora.values() for speaker in speakers]
     for name, speakers in (corpora | {"all": everyone}).items():
         for size in (5, 25, 100, 500, 1000):
-            if size <= 0.85 * len(speakers) and (name != "all" or size > 100):
+            if size <= 0.9 * len(speakers) and (name != "all" or size > 100):
                 yield [name, f"{size:,}", *_gallery_row(model, speakers, size)]
     name, speakers = next(iter(corpora.items()))
     yield [name, "25, and 10,000 random vectors", *_gallery_row(model, speakers, 25, 10_000)]
@@ -140,15 +142,23 @@ def _audit_once(model: Path, collection: Collection, speakers: np.ndarray, seed:
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("corpora", type=click.Path(exists=True, path_type=Path), nargs=-1, required=True)
 def main(cache: Path, only: str | None, model: Path, corpora: tuple[Path, ...]) -> None:
-    """Print the tables of docs/enrolments.md, in percent. Each corpus is a folder with a sub-folder a speaker."""
+    """Print the tables of docs/collections.md and docs/enrolments.md.
+
+    Each corpus is a folder with a sub-folder a speaker.
+    """
     voices: dict[str, list[Speaker]] = {}
+    decider = LoadedModel(model).decider
     for corpus in corpora:
         data, table = open_data(corpus), cache / corpus.name / "xvector.ark"
         extract(model, data, table.parent, ExtractOptions(), JobOptions())
         collection = Collection.of(model, data, str(table), ExtractOptions())
         names, speakers = number_names([data["utt2spk"][key] for key in collection.utterances])
         embeddings = read_embeddings(str(table), model)
-        voices[corpus.name] = [[embeddings[row] for row in rows] for rows in group_rows(speakers) if len(rows) > 1]
+        usable = [
+            not decider.problem(Voice(*pair)) for pair in zip(collection.embeddings, collection.frames, strict=True)
+        ]
+        by_speaker = ([embeddings[row] for row in rows if usable[row]] for rows in group_rows(speakers))
+        voices[corpus.name] = [own for own in by_speaker if len(own) > 1]
         if only != "identify":
             shares = 100 * np.mean([_audit_once(model, collection, speakers, seed) for seed in range(_AUDITS)], axis=0)
             audits = [f"{found:.0f} ({false_alarms:.1f})" for found, false_alarms in shares.reshape(-1, 2)]
