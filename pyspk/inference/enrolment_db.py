@@ -26,7 +26,7 @@ CREATE TABLE speakers (id INTEGER PRIMARY KEY, name INTEGER REFERENCES names, ch
 CREATE TABLE names (id INTEGER PRIMARY KEY, bucket BLOB NOT NULL, text BLOB NOT NULL);
 CREATE TABLE recordings (
     id INTEGER PRIMARY KEY, speaker INTEGER REFERENCES speakers,
-    frames BLOB NOT NULL, embedding BLOB NOT NULL, source BLOB NOT NULL
+    frames BLOB NOT NULL, band BLOB NOT NULL, embedding BLOB NOT NULL, source BLOB NOT NULL
 );
 CREATE INDEX speakers_by_name ON speakers (name);
 CREATE INDEX speakers_by_change ON speakers (changed);
@@ -35,6 +35,8 @@ CREATE INDEX recordings_by_speaker ON recordings (speaker);
 COMMIT;
 """
 _FLOATS, _FRAMES_BYTES = "<f4", 4
+# By the byte in `band`: not known, wideband, narrowband.
+_NARROWBAND = (None, False, True)
 _IS_ENROLLED = f"recordings.frames != zeroblob({_FRAMES_BYTES})"
 _NAMED_SPEAKERS = "speakers JOIN names ON names.id = speakers.name"
 _IDS_A_QUERY = 512
@@ -113,13 +115,15 @@ class EnrolmentDb:
         """The name and recordings of each of these enrolled speakers, in their order."""
         for marks, batch in _batches(speakers):
             rows = self._execute(
-                f"SELECT speaker, text, embedding, frames FROM {_NAMED_SPEAKERS} JOIN recordings ON speaker = "
-                f"speakers.id WHERE speaker IN ({marks}) AND {_IS_ENROLLED} ORDER BY recordings.id",
+                f"SELECT speaker, text, embedding, frames, band FROM {_NAMED_SPEAKERS} JOIN recordings "
+                f"ON speaker = speakers.id WHERE speaker IN ({marks}) AND {_IS_ENROLLED} ORDER BY recordings.id",
                 batch,
             )
             found: dict[int, tuple[str, list[Voice]]] = {}
-            for speaker, text, embedding, frames in rows:
-                voice = Voice(np.frombuffer(embedding, _FLOATS), int.from_bytes(frames))
+            for speaker, text, embedding, frames, band in rows:
+                voice = Voice(
+                    np.frombuffer(embedding, _FLOATS), int.from_bytes(frames), narrowband=_NARROWBAND[band[0]]
+                )
                 found.setdefault(speaker, (text.decode(), []))[1].append(voice)
             yield from (found[speaker] for speaker in batch)
 
@@ -162,8 +166,8 @@ class EnrolmentDb:
         for voice, source in recordings:
             frames, embedding = int(voice.frames).to_bytes(_FRAMES_BYTES), voice.embedding.astype(_FLOATS).tobytes()
             self._insert(
-                "INSERT INTO recordings (speaker, frames, embedding, source) VALUES (?, ?, ?, ?)",
-                [speaker, frames, embedding, os.fsencode(source)],
+                "INSERT INTO recordings (speaker, frames, band, embedding, source) VALUES (?, ?, ?, ?, ?)",
+                [speaker, frames, bytes([_NARROWBAND.index(voice.narrowband)]), embedding, os.fsencode(source)],
             )
 
     def set_name(self, speaker: int, name: str | None) -> None:
@@ -179,8 +183,8 @@ class EnrolmentDb:
         """The name goes with the last recording."""
         for marks, batch in _batches(recordings):
             self._execute(
-                "UPDATE recordings SET frames = zeroblob(length(frames)), embedding = zeroblob(length(embedding)), "
-                f"source = zeroblob(length(source)) WHERE id IN ({marks})",
+                "UPDATE recordings SET frames = zeroblob(length(frames)), band = zeroblob(1), "
+                f"embedding = zeroblob(length(embedding)), source = zeroblob(length(source)) WHERE id IN ({marks})",
                 batch,
             )
         self._mark_changed(speaker)

@@ -167,6 +167,12 @@ def test_a_folder_is_never_taken_over():
     assert mode("people") == 0o755 and mode("people/enrolments.db") == 0o600
 
 
+def test_a_recordings_bandwidth_is_kept(people):
+    with people.changing() as db:
+        db.add("carol", [(Voice(voice(4).embedding, 100, narrowband=band), "") for band in (True, None, False)])
+        assert [each.narrowband for each in next(db.voices([db.find("carol")]))[1]] == [True, None, False]
+
+
 def stored_voices():
     with Enrolments("people").reading() as db:
         voices = db.voices(list(db.names().values()))
