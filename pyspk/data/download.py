@@ -35,7 +35,7 @@ def _continue_download(url: str, partial: Path) -> None:
             if response.length:
                 raise ConnectionError("the connection closed early")
     except urllib.error.HTTPError as error:
-        if error.code != 416:  # Which says that nothing is left to fetch.
+        if error.code != 416:  # 416 means that the file is already complete.
             raise UserError(f"cannot download {url}: {error}.") from None
     except (urllib.error.URLError, ConnectionError, TimeoutError, http.client.HTTPException) as error:
         raise UserError(f"cannot download {url}: {error}. Run the same command again to resume.") from None
@@ -67,7 +67,7 @@ def _extract(tar: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> None
 
 
 def unpack(archive: Path, member: str, target: Path) -> None:
-    """Make the archive's folder `member` appear, whole, as `target`."""
+    """Unpack the archive's folder `member` as `target`, which appears only once it is complete."""
     scratch = archive.with_name(f".{archive.name}.unpacking")
     remove(scratch)
     try:

@@ -53,7 +53,7 @@ def _is_installed(program: str, root: Path = Path()) -> bool:
 
 
 def check_programs(data: DataDir, root: Path, tolerated_share: float = MAX_LOST_SHARE) -> None:
-    """Refuse a wav.scp whose programs are not installed, unless a step could afford to lose the entries concerned."""
+    """Refuse a wav.scp whose programs are not installed, unless few enough entries need them."""
     installed = cache(lambda name: _is_installed(name, root))
     entries = data.tables.get("wav.scp", {})
     missing = {

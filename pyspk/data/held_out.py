@@ -1,12 +1,17 @@
 """Setting speakers aside from training."""
 
+import logging
+import os
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
 from pyspk.data.datadir import DataDir
 from pyspk.util.errors import UserError
+from pyspk.util.files import content_digest
 
+log = logging.getLogger(__name__)
 VALID_UTTERANCES_PER_SPEAKER = 40
 _FEWEST_TRAINING_SPEAKERS = 2
 
@@ -62,6 +67,19 @@ def recordings_of(data: DataDir, speakers: Collection[str], seed: int, most: int
             originals = [key for key in utterances if data.original(key) == key] or utterances
             chosen += [originals[i] for i in rng.permutation(len(originals))[:most]]
     return data.subset(chosen)
+
+
+def without_identical_files(data: DataDir) -> DataDir:
+    """Keep the first of utterances whose audio files have the same bytes."""
+    if "segments" in data or "wav.scp" not in data:
+        return data
+    first: dict[str, str] = {}
+    for key in data.utterances():
+        entry = data["wav.scp"][key]
+        first.setdefault(content_digest(Path(entry)) if os.path.isfile(entry) else key, key)  # noqa: PTH113 (commands)
+    if copies := len(data.utterances()) - len(first):
+        log.warning("Left out %d utterances of %s whose files are copies of others", copies, data.path)
+    return data.subset(list(first.values()))
 
 
 def without_speakers(train: DataDir, held_out: DataDir) -> DataDir:

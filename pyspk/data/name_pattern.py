@@ -21,7 +21,7 @@ class NamePattern:
         self._pattern = pattern
         self._has_star = "*" in pattern
         self._readings = [self._expression(tokens, long_labels=False)]
-        if self._has_star:  # A name must mean the same whether the stars or the labels take what both could.
+        if self._has_star:  # Greedy and lazy matching of the stars must give the same labels.
             self._readings.append(self._expression(tokens, long_labels=True))
 
     def _expression(self, tokens: list[str], long_labels: bool) -> re.Pattern[str]:

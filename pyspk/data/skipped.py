@@ -1,4 +1,4 @@
-"""The account of utterances that a step could not use."""
+"""The list of utterances that a step could not use."""
 
 import logging
 from collections import Counter
@@ -23,7 +23,7 @@ class Skipped:
     notes: Counter[str] = field(default_factory=Counter)
 
     def pass_over(self, utterance: str, reason: str) -> None:
-        """For sound input that is of no use, such as silence."""
+        """For readable input that is of no use, such as silence."""
         self.reasons[utterance] = " ".join(reason.split())
 
     def lose(self, utterance: str, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""How much a figure would vary with other speakers. Trials share speakers, so it is speakers that are resampled."""
+"""Bootstrap confidence intervals. Trials that share a speaker are not independent, so speakers are resampled."""
 
 from collections.abc import Iterator, Mapping
 

@@ -90,7 +90,7 @@ class Evaluation:
         ]
 
     def compare(self, scores_a: Array, scores_b: Array, cost: Cost) -> Figures:
-        """A's figures minus B's. Both systems meet the same resampled speakers, so what they share cancels."""
+        """A's figures minus B's. The bootstrap is paired: both are measured on the same resampled speakers."""
 
         def errors(curve: ErrorCurve) -> tuple[float, float]:
             return 100 * curve.equal_error()[0], curve.min_dcf(cost)

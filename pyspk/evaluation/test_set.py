@@ -14,13 +14,13 @@ from pyspk.data.opening import open_data
 from pyspk.data.utterances import duration
 from pyspk.evaluation.breakdown import ConditionTable, condition_tables_in, path_and_edges
 from pyspk.evaluation.summary import PartSummary
+from pyspk.features.options import shift_seconds
 from pyspk.features.stored import read_features
 from pyspk.trials.generation import make_enrolment_trials, make_trials
 from pyspk.trials.lists import Trials, find_id, read_trials
 from pyspk.trials.matching import read_trials_of
 
 log = logging.getLogger(__name__)
-_FRAMES_PER_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class TestSet:
                 with suppress(AudioError):  # It has no embedding, and so no trials.
                     seconds[key] = duration(data, key)
         else:
-            seconds = {key: len(read_features(data, key)) / _FRAMES_PER_SECOND for key in data["feats.scp"]}
+            seconds = {key: len(read_features(data, key)) * shift_seconds(None) for key in data["feats.scp"]}
         return ConditionTable.of_durations("duration", seconds)
 
     @property

@@ -40,7 +40,7 @@ class Reader:
             raise self.error("this is not Kaldi data")
 
     def exactly(self, size: int) -> bytes:
-        # In pieces, so that a lying header allocates no more than the file holds.
+        # In pieces, so that a damaged header allocates no more than the file holds.
         pieces = []
         while size > 0:
             pieces.append(self.stream.read(min(size, _READ_BYTES)))
@@ -64,7 +64,7 @@ class Reader:
             raise self.error(f"the name {bytes(word[:40])!r} is not UTF-8") from None
 
     def plain_vector_record(self) -> tuple[str, Array] | None:
-        """An archive's next key and array, if they are of the kind that tables of embeddings hold by the million."""
+        """The fast path for embeddings: an archive's next key and array, if that is a binary float vector."""
         if not (match := _KEY_OF_FLOAT_VECTOR.match(self.stream.peek(1))):
             return None
         key, start, size = match[1].decode(), match.end(), int.from_bytes(match[2], "little")

@@ -67,7 +67,7 @@ def open_input(name: str | Path) -> Iterator[io.BufferedReader]:
                     file.seek(offset)
                 yield cast(io.BufferedReader, file)
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise UserError(f"{path} is not a whole gzip file: {error}") from None
+                raise UserError(f"{path} is not a complete gzip file: {error}") from None
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def open_table(target: str | Path | WriteSpecifier, compress: bool = False) -> I
             script.writelines(f"{key} {entry}\n".encode() for key, entry in writer.entries.items())
             script.flush()
             if Path(specifier.script).is_file() and not Path(specifier.script).is_symlink():
-                Path(specifier.script).unlink()  # Its offsets must never meet the new archive.
+                Path(specifier.script).unlink()  # Its offsets would be wrong for the new archive.
 
 
 def ark_and_scp(stem: Path, final_folder: Path | None = None) -> WriteSpecifier:

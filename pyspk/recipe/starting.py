@@ -90,7 +90,7 @@ def _check_inputs(experiment: Experiment, given: Values, options: dict[str, Scri
         for value in experiment.values.get(name, []):
             if exp.resolve().is_relative_to(value):
                 raise UserError(f"{value} holds {exp}, where the recipe writes. Choose another --work-dir.")
-    # A recipe with a config of its own is one for a corpus, and prepares its data itself.
+    # A script with a default config is a corpus recipe, which prepares its own data.
     if "train_data" not in experiment.values and not ("config" in options and options["config"].has_default):
         for name in ("test_data", "valid_data", "trials", "prepared_feats"):
             if name in experiment.values:

@@ -154,7 +154,7 @@ def write_det_plot(experiments: Sequence[Experiment], targets: Sequence[Path]) -
     check_outputs(targets, [file for experiment in experiments for file in experiment.files])
     placed = _runs_by_name_and_test_set(experiments)
     several_test_sets = len({test_set for _, test_set in placed}) > 1
-    curves = {}
+    curves: dict[str, ErrorCurve] = {}
     for (name, test_set), runs in placed.items():
         label = f"{name}, {test_set}" if several_test_sets else name
         curves |= {f"{label}, run {n}" if len(runs) > 1 else label: run.curve for n, run in enumerate(runs, 1)}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pyspk.features.options import shift_seconds
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
 from pyspk.trials.lists import Trials, match_ids, read_score_column
@@ -13,7 +14,6 @@ from pyspk.util.errors import UserError
 
 MEASURES = ("duration", "magnitude", "cohort-mean")
 _LOGARITHMIC = ("duration", "magnitude")
-_FRAMES_PER_SECOND = 100
 
 
 def _titles(measure: str) -> list[str]:
@@ -36,7 +36,7 @@ def quality_columns(
     def of_ids(measure: str) -> list[Array]:
         if measure == "duration":
             counts = ([frames[key] for key in match_ids(own, frames, "count in utt2num_frames")] for own in keys)
-            return [np.array(own) / _FRAMES_PER_SECOND for own in counts]
+            return [np.array(own) * shift_seconds(None) for own in counts]
         if measure == "magnitude":  # Multi-crop embeddings get the mean of their crops'.
             return [np.linalg.norm(side, axis=-1).reshape(len(side), -1).mean(axis=1) for side in (enroll, test)]
         utterances = np.array([num_utts[key] if num_utts else 1 for key in keys[0]], np.float64)

@@ -14,6 +14,7 @@ from pyspk.data.held_out import (
     choose_speakers,
     recordings_of,
     speakers_of,
+    without_identical_files,
     without_speakers,
 )
 from pyspk.data.opening import open_data
@@ -149,6 +150,8 @@ def prepare_data(config: Config, sources: Sources, target: Path) -> None:
     parts = {part: _usable_tables(config, frontend, data, sources.train) for part, data in parts.items()}
     _check_features_agree(config, parts)
     parts = _set_speakers_aside(config, parts)
+    if "valid" not in own_lists:  # Copies would make easy targets. Stage 7 finds those among the test data.
+        parts["valid"] = without_identical_files(parts["valid"])
 
     parts |= {part: _with_condition_tables(data) for part, data in parts.items() if part.startswith("test")}
     training_speakers = speakers_of(parts["train"]) | speakers_of(parts["valid"])

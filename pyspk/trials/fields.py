@@ -60,7 +60,7 @@ def split_regular(text: str, delimiter: str | None, width: int, wanted: Sequence
 
 @cache
 def _digit_tables() -> tuple[Array, Array]:
-    """The text of the whole parts 0 to 9999 and then -0 to -9999, with their points; and that of 0000 to 9999."""
+    """The text of the integer parts 0 to 9999 and then -0 to -9999, with their points; and that of 0000 to 9999."""
     numbers = np.arange(_GROUP).astype("S4")
     return np.strings.add(np.array([[b""], [b"-"]]), np.strings.add(numbers, b".")).ravel(), np.strings.zfill(
         numbers, 4
@@ -69,16 +69,16 @@ def _digit_tables() -> tuple[Array, Array]:
 
 def format_numbers(numbers: Array) -> Array:
     """As bytes, what `%.8g` gives."""
-    wholes, groups = _digit_tables()
+    integers, groups = _digit_tables()
     sizes = np.abs(numbers, dtype=np.float64)
     is_usual = (sizes >= 1e-4) & (sizes < _GROUP - 1)
     sizes[~is_usual] = 1
     exponents = np.floor(np.log10(sizes)).astype(np.int64)
     digits = np.rint(sizes * _POWERS[7 - exponents]).astype(np.int64)
-    whole, fraction = np.divmod(digits * _POWERS[5 + exponents], _GROUP**3)
+    integer, fraction = np.divmod(digits * _POWERS[5 + exponents], _GROUP**3)
     decimals = groups.take(np.column_stack([fraction // _GROUP**2, fraction // _GROUP % _GROUP, fraction % _GROUP]))
     decimals = np.strings.rstrip(decimals.view("S12").ravel(), b"0")
-    texts = np.strings.add(wholes.take(whole + _GROUP * (numbers < 0)), decimals)
+    texts = np.strings.add(integers.take(integer + _GROUP * (numbers < 0)), decimals)
     others = np.flatnonzero(fraction == 0)  # Whole numbers, and the very small and large.
     texts[others] = [b"%.8g" % number for number in numbers[others].tolist()]
     return texts

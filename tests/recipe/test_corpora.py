@@ -1,6 +1,7 @@
 """The recipes under egs/, on miniature corpora in the real layouts."""
 
 import hashlib
+import importlib
 import io
 import json
 import shutil
@@ -135,19 +136,8 @@ def voxceleb(corpus):
         pairs = ((a, b) for a in speakers for b in speakers)
         lines = (f"{int(a == b)} id1{a:04d}/vid-0/00000.wav id1{b:04d}/vid-1/00001.wav\n" for a, b in pairs)
         write(f"vox1/{name}.txt", "".join(lines))
-    return [
-        "egs/voxceleb/run.sh",
-        "--work-dir",
-        ".",
-        "--vox1",
-        "vox1",
-        "--vox2",
-        "vox2",
-        "--musan",
-        "musan",
-        "--rirs",
-        "RIRS_NOISES",
-    ]
+    options = ["--work-dir=.", "--vox1=vox1", "--vox2=vox2", "--musan=musan", "--rirs=RIRS_NOISES"]
+    return ["egs/voxceleb/run.sh", *options]
 
 
 def ids(*numbers):
@@ -200,9 +190,20 @@ def test_voxceleb2s_test_part_is_found_in_any_layout(cli, voxceleb, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("config", "narrow"), [("ecapa", "channels=16"), ("redimnet", "size=b0")])
-def test_voxceleb_configs_with_fine_tuning(voxceleb, config, narrow):
-    small = ["--set", f"train.network.{narrow}", "--set", "finetune={batch: {size: 4, chunk_frames: [100, 100]}}"]
+@pytest.mark.parametrize(
+    ("config", "network"),
+    [
+        ("ecapa", "{channels: 16}"),
+        ("redimnet", "{size: b0}"),
+        ("wavlm", "{channels: 16, pretrained: {model: published, window: 100}}"),
+    ],
+)
+def test_voxceleb_configs_report_the_model_before_and_after_fine_tuning(voxceleb, config, network):
+    if config == "wavlm":
+        importlib.import_module("tests.nn.test_pretrained").publish("wavlm")
+    small = [f"train.network={network}", "train.batch.chunk_frames=[100, 100]", "runtime.workers=1"]
+    small.append("finetune={accumulate: 1, validations: 1, batch: {size: 4, chunk_frames: [100, 100]}}")
     options = ["--trials", f"vox1/{LISTS[1]}.txt", "--config", f"egs/voxceleb/conf/{config}.yaml"]
-    run_script(*voxceleb, *options, *BRIEF, *small)
-    assert final()["trials"] == 25 and Path("exp/xvector_pretrain/model.json").is_file()
+    run_script(*voxceleb, *options, *BRIEF, *(f"--set={assignment}" for assignment in small))
+    rows = json.loads(Path("exp/results.json").read_text())["systems"]
+    assert {(row["model"], row["trials"]) for row in rows} == {("xvector_pretrain", 25), ("xvector", 25)}

@@ -180,6 +180,13 @@ def test_results_hold_the_config(experiment):
     assert found["models"]["xvector"]["network"]["dense"] == [32, 32]
 
 
+def test_copies_make_no_validation_trials(cli, corpus, recordings):
+    for session in "ab":
+        valid = folder("valid", recordings, slice(2), f"{{speaker}}/{session}/{{number}}")
+    cli("prepare-data", "--config", TINY, "--valid-data", valid, corpus / "train", "data")
+    assert pyspk.read_trials("data/valid/trials").labels().sum() == 6 and "12 utterances" in cli.log
+
+
 def test_the_recipe_keeps_a_test_sets_own_tables(cli, corpus, recordings):
     test = data_dir(folder("test", recordings), spk2accent=dict.fromkeys([*recordings, "absent"], "north"))
     cli("prepare-data", "--config", TINY, "--test-data", test, corpus / "train", "data")
