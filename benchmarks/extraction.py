@@ -4,6 +4,7 @@ import json
 import runpy
 import shlex
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from pyspk.features.inputs import network_inputs
 from pyspk.inference.extractor import Extractor
 from pyspk.kaldi.tables import write_arrays
 from pyspk.model.card import ModelCard
+from pyspk.nn.config import NetworkConfig
+from pyspk.nn.devices import choose_device
+from pyspk.nn.embedder import Embedder
+from pyspk.nn.network import Network
 from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import unit_length
 
@@ -93,3 +98,18 @@ def campplus(shared: Shared) -> None:
     result = f"{rounded - exact:+.2f}; mean cosine {_cosines('fp32/xvector.ark', 'int8/xvector.ark').mean():.4f}"
     met = abs(rounded - exact) <= _MOST_EER_CHANGE
     report("its cosine EER", f"float32 {exact:.2f}%", f"{rounded:.2f}%", result, f"within {_MOST_EER_CHANGE}", met)
+
+
+def gpu_extraction(shared: Shared) -> None:
+    """Random networks on 1,000 utterances of 4 to 20 s, by the clock."""
+    device, rng = choose_device("cuda"), np.random.default_rng(0)
+    features = rng.standard_normal((2000, 72), np.float32)
+    utterances = [(str(number), features[:frames]) for number, frames in enumerate(rng.integers(400, 2000, 1000))]
+    for encoder in ("xvector", "ecapa", "resnet34", "campplus", "redimnet"):
+        embedder, seconds = Embedder(Network(NetworkConfig(encoder=encoder), 72).eval().to(device)), []
+        list(embedder(utterances[:10]))
+        for padding in (0.0, embedder.max_padding):
+            embedder.max_padding, started = padding, time.perf_counter()
+            list(embedder(utterances))
+            seconds.append(time.perf_counter() - started)
+        compare(f"`{encoder}` extraction on the GPU", "batches of equal lengths only", *seconds)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# The GPU tests and the GPU benchmark, on generated data. Once installed, it needs neither a network nor Kaldi.
+# The GPU tests and the GPU benchmarks, on generated data. Once installed, it needs neither a network nor Kaldi.
 set -euo pipefail
 root=$(dirname -- "$0")/..
-"$root/benchmarks/run.sh" gpu "$@"
-"$root/tests/run.sh" -n 0 tests/training/test_cuda.py
+# The tests come first, so that a slow benchmark cannot hide a wrong result.
+"$root/tests/run.sh" -k test_cuda
+"$root/benchmarks/run.sh" gpu_extraction gpu "$@"

@@ -90,6 +90,8 @@ class Speaker3dConfig:
         name, arguments = self.module("feature_extractor")
         if name != "FBank":
             raise UserError(f"3D-Speaker's front end {name} is not supported; FBank is")
+        if missing := [key for key in ("sample_rate", "n_mels") if not arguments.get(key)]:
+            raise UserError(f"in its config.yaml, feature_extractor has no value for {missing[0]}")
         rate, bins = float(arguments["sample_rate"]), int(arguments["n_mels"])
         options = UnitFbankOptions(sample_frequency=rate, num_mel_bins=bins)
         return Frontend(options, None, WHOLE_UTTERANCE if arguments.get("mean_nor") else 0)

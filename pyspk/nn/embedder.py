@@ -14,7 +14,8 @@ from pyspk.util.arrays import Array
 
 # On a CPU, larger batches only fall out of the cache.
 _CPU_BATCH_FRAMES = 2_000
-_GPU_BATCH_FRAMES = 100_000
+# A deep 2-D encoder needs about ten times the memory of a TDNN for a frame.
+_GPU_BATCH_FRAMES, _GPU_TDNN_BATCH_FRAMES = 20_000, 100_000
 _MAX_PADDING = 0.05
 
 
@@ -32,10 +33,11 @@ class Embedder(ChunkEmbedder):
         self._network, self._layer, self._dtype = network, layer, dtype
         self._device = next(network.parameters()).device
         self._process = os.getpid()
+        gpu_frames = _GPU_TDNN_BATCH_FRAMES if network.config.is_tdnn else _GPU_BATCH_FRAMES
         super().__init__(
             min_chunk=max(min_chunk, network.context),
             max_chunk=max_chunk,
-            batch_frames=_GPU_BATCH_FRAMES if self._device.type == "cuda" else _CPU_BATCH_FRAMES,
+            batch_frames=gpu_frames if self._device.type == "cuda" else _CPU_BATCH_FRAMES,
             max_padding=_MAX_PADDING if network.takes_padding else 0.0,
         )
 
