@@ -17,6 +17,7 @@ from pyspk.egs.store import Egs, Padded, with_copies, without_speakers_of
 from pyspk.features.augment_config import AugmentConfig
 from pyspk.features.frontend import PREPARED, Frontend
 from pyspk.jobs.outputs import Outputs
+from pyspk.jobs.ranks import usable_cores
 from pyspk.model.card import CLASSIFIER_FILE, ModelCard, model_identity
 from pyspk.model.own_classes import SOURCES_KEY
 from pyspk.model.weights import save_model, write_tensors
@@ -185,6 +186,7 @@ def open_training(
 ) -> Iterator[Training]:
     """`prepared` says that the validation features, and all later ones, need no CMN or VAD."""
     device = choose_device(runtime.device)
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch ignores a container's CPU quota.
     torch.backends.cudnn.benchmark = True  # Chunks have a few fixed lengths.
     with joined_ranks(device) as ranks:
         if not ranks.leads:
