@@ -32,11 +32,14 @@ def nearest_other(queries: Array, keys: Array, own: Array) -> tuple[Array, Array
     return nearest, products
 
 
-def group_means(vectors: Array, labels: Array) -> tuple[Array, Array]:
-    """The mean (groups, dim) and size (groups,) of each group. `labels` (n,) number them from 0, without gaps."""
-    sizes = np.bincount(labels)
-    weights = sparse.csr_array(((1 / sizes[labels]).astype(np.float32), (labels, np.arange(len(labels)))))
-    return weights @ vectors, sizes
+def group_means(vectors: Array, labels: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    """The mean (groups, dim) and size (groups,) of each group. `labels` (n,) number them from 0, without gaps.
+
+    `weights` (n,) are the sizes of vectors that are themselves means.
+    """
+    sizes = np.bincount(labels, weights)
+    shares = ((1 if weights is None else weights) / sizes[labels]).astype(np.float32)
+    return sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ vectors, sizes
 
 
 def own_similarity(units: Array, means: Array, sizes: Array) -> Array:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.cluster.hierarchy import linkage
+from scipy.cluster.hierarchy import fcluster, linkage
 
 import pyspk
-from pyspk.inference import similarity
-from pyspk.inference.grouping import Dendrogram, group_by_voice
+from pyspk.inference import grouping, similarity
+from pyspk.inference.grouping import group_by_voice
 from pyspk.kaldi.text_tables import read_table
 from pyspk.util.arrays import unit_length
 from tests.helpers import ROOT, data_dir, speech_like, wav, write
@@ -38,11 +38,26 @@ def voices(speakers, offset=0.0, seed=0, noise=0.65):
     return unit_length(np.random.default_rng(seed).normal(centres + offset, noise)).astype(np.float32)
 
 
-def test_the_dendrogram_is_scipys():
-    units = voices([*np.arange(150) % 20, 30, 31])
-    units = np.concatenate([units, units[:3], units[:1]])
-    found = Dendrogram.by_average_linkage(units).cosines
-    assert np.sort(1 - found) == pytest.approx(linkage(units, "average", "cosine")[:, 2], abs=1e-5)
+def test_fine_levels_give_scipys_average_linkage(monkeypatch):
+    monkeypatch.setattr(grouping, "_LEVELS", np.linspace(0.9, -0.1, 20_000))
+    units = voices([*np.arange(60) % 9, 30, 31])
+    tree, cuts = linkage(units, "average", "cosine"), list(grouping.average_linkage(units))
+    assert len(cuts) > 55 and cuts[-1][1].max() == 0
+    for cosine, labels in cuts:
+        expected = fcluster(tree, 1 - cosine, "distance")
+        assert np.array_equal(np.equal.outer(labels, labels), np.equal.outer(expected, expected))
+
+
+def test_one_nearest_neighbour_of_all_does_not_make_the_work_cubic(monkeypatch):
+    searched, search = [], grouping.nearest_other
+    monkeypatch.setattr(grouping, "nearest_other", lambda *given: searched.append(len(given[0])) or search(*given))
+    list(grouping.average_linkage(voices([0] * 1000, noise=np.linspace(0.2, 1, 1000)[:, None])))
+    assert sum(searched) < 20_000
+
+
+def test_men_and_women_are_not_two_voices():
+    units = unit_length(voices(range(80)) + 0.47 * voices(100 + np.arange(80) % 2, noise=0))
+    assert group_by_voice(units).labels.max() > 1
 
 
 @pytest.mark.parametrize(
