@@ -8,7 +8,7 @@ import click
 
 from benchmarks.diarization import diarization, long_diarization
 from benchmarks.enrolments import collection, enrolments
-from benchmarks.extraction import campplus, xvector
+from benchmarks.extraction import campplus, gpu_extraction, xvector
 from benchmarks.features import egs, features
 from benchmarks.measure import print_header
 from benchmarks.scoring import scoring, trials
@@ -22,7 +22,7 @@ from pyspk.util.errors import UserError
 USUAL = [verify, campplus, xvector, features, scoring, trials, egs, training, start]
 BY_NAME = {
     benchmark.__name__: benchmark
-    for benchmark in [*USUAL, size, growth, enrolments, collection, diarization, long_diarization, gpu]
+    for benchmark in [*USUAL, size, growth, enrolments, collection, diarization, long_diarization, gpu, gpu_extraction]
 }
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
