@@ -20,8 +20,11 @@ _SIZE_ARGUMENTS = ("feat_dim", "embed_dim", "two_emb_layer", "emb_bn", "growth_r
 class _Loader(StrictLoader):
     """A training run dumps its command line too, where `--gpus 0,1` is a tuple."""
 
+    def construct_tuple(self, node: Any) -> list[Any]:
+        return self.construct_sequence(node)
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
