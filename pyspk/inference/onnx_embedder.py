@@ -15,7 +15,7 @@ from pyspk.util.onnx_sessions import first_line, open_session
 _BATCH_FRAMES = 900
 
 
-def _threads() -> int:
+def thread_count() -> int:
     """Launchers share the cores among their jobs through OMP_NUM_THREADS."""
     given = os.environ.get("OMP_NUM_THREADS", "")
     return max(int(given), 1) if given.isdecimal() else usable_cores()
@@ -34,7 +34,7 @@ class OnnxEmbedder(ChunkEmbedder):
     def embed_batches(self, batches: list[Batch]) -> Array:
         if not self._batched:
             batches = [[chunk] for batch in batches for chunk in batch]
-        if len(batches) == 1 or (threads := _threads()) == 1:
+        if len(batches) == 1 or (threads := thread_count()) == 1:
             return np.concatenate([self._embed_batch(batch) for batch in batches])
         with ThreadPoolExecutor(threads) as pool:
             return np.concatenate(list(pool.map(self._embed_batch, batches)))
