@@ -207,7 +207,7 @@ def few_shot(as_json: bool, model: Path, data: Path, **options: Any) -> None:
 
 @group.command("eval")
 @json_option
-@click.option("--model", type=DIRECTORY, help="Apply this model's calibration, and add Cllr and actual DCF.")
+@click.option("--model", type=MODEL, help="Apply this model's calibration, and add Cllr and actual DCF.")
 @click.option("--llr", is_flag=True, help="The scores are natural-log likelihood ratios: add Cllr and actual DCF.")
 @_cost_options
 @_condition_options
