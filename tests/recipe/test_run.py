@@ -89,7 +89,7 @@ def test_only_what_is_stale_is_redone(corpus, monkeypatch):
     assert steps_run(changed) == ["features", "extract"]
     assert f"1 test speakers are also training speakers ({shared})" in changed and "trials were left out" in changed
     page = (work / "exp/report.html").read_text()
-    assert "&lt;b&gt;&amp;x-silent" in page and "<b>" not in page and not (work / "exp/xvector.old-1").exists()
+    assert "&lt;b&gt;&amp;x-silent" in page and "<b>" not in page and not list(work.glob("exp/xvector.old-*"))
 
     write("conf.conf", "--num-ceps=21")
     assert steps_run(run("--set", "features.conf=conf.conf", "--stop-stage", 1)) == ["features"]
@@ -100,7 +100,8 @@ def test_only_what_is_stale_is_redone(corpus, monkeypatch):
     assert card["feature_dim"] == 20 and removed not in card["speakers"]
     assert len(list((work / "mfcc").glob("raw_mfcc_train.*.1.ark"))) == 1
     assert steps_run(run("--stage", 3, "--stop-stage", 3, "--force")) == ["train"]
-    assert all((work / f"exp/xvector.old-{n}/weights.safetensors").is_file() for n in (1, 2))
+    # The first run ended when the test data changed, and kept only its results.
+    assert all((work / f"exp/xvector.old-{n}/weights.safetensors").is_file() for n in (2, 3))
 
 
 def test_new_trials_keep_the_users_calibration_and_the_earlier_results(cli, corpus):
