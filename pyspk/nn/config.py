@@ -27,6 +27,7 @@ class PretrainedConfig(Settings):
     model: str
     layers: int | None = Field(default=None, gt=0, le=64)
     window: int = Field(default=300, ge=20, le=3000, multiple_of=2)
+    combine: Literal["sum", "concatenate"] = "sum"
     architecture: dict[str, JsonValue] | None = None
 
     def files(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Pretrained front ends: a learned weighted sum of the layers of Whisper's encoder, wav2vec 2.0 or WavLM."""
+"""Pretrained front ends: the layers of Whisper's encoder, wav2vec 2.0 or WavLM, in a learned sum or side by side."""
 
 import math
 from typing import Any, Self
@@ -159,8 +159,9 @@ class PretrainedFrontEnd(nn.Module):
         self._family.drop_final_norm(self.model)
         with torch.no_grad():
             states = self.hidden_states(torch.zeros(1, config.window, feature_dim))
-        _, self.steps, self.output_dim = states[0].shape
-        self.layer_weights = nn.Parameter(torch.zeros(len(states)))
+        _, self.steps, width = states[0].shape
+        self.layer_weights = nn.Parameter(torch.zeros(len(states))) if config.combine == "sum" else None
+        self.output_dim = width if config.combine == "sum" else width * len(states)
 
     def train(self, mode: bool = True) -> Self:
         """The model's dropout stays off, and no layer is skipped, even while it is fine-tuned."""
@@ -174,7 +175,10 @@ class PretrainedFrontEnd(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, frames, dim) -> (batch * windows, steps, output_dim)"""
-        states, shares = self.hidden_states(cut_windows(features, self._window)), self.layer_weights.softmax(dim=0)
+        states = self.hidden_states(cut_windows(features, self._window))
+        if self.layer_weights is None:
+            return torch.cat(states, dim=2)
+        shares = self.layer_weights.softmax(dim=0)
         # Later layers have larger values, which would otherwise decide the sum.
         scaled = [shares[layer] * functional.layer_norm(state, [self.output_dim]) for layer, state in enumerate(states)]
         return sum(scaled[1:], scaled[0])

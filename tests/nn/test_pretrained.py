@@ -22,7 +22,7 @@ from pyspk.nn.config import NetworkConfig
 from pyspk.nn.frontend import BatchFeatures
 from pyspk.nn.pretrained import FAMILIES, cut_windows
 from pyspk.util.errors import UserError
-from tests.helpers import SMALL_NETWORKS, relative_error, wav, write
+from tests.helpers import ROOT, SMALL_NETWORKS, relative_error, wav, write
 
 transformers = pytest.importorskip("transformers")
 WAVE = np.concatenate(list(example_speech(2)))
@@ -211,3 +211,21 @@ def test_training_leaves_the_model_frozen_until_it_has_a_rate(cli, corpus, famil
 
     Path("published/config.json").write_text("{}")
     cli.refuses("train-xvector", *given, "egs", "model", saying="a pretrained front end is one of")
+
+
+def test_layers_are_summed_by_their_weights_or_set_side_by_side():
+    publish("whisper")
+    summed, joined = (build("whisper", combine=how).pretrained for how in ("sum", "concatenate"))
+    features = torch.from_numpy(frontend_of("whisper").from_audio([WAVE])[None, :100])
+    with torch.no_grad():
+        summed.layer_weights.copy_(torch.tensor([1.0, 0, 3, 0]).log())
+        layers = torch.nn.functional.layer_norm(joined(features).view(1, 50, 4, 12), [12])
+        assert torch.allclose(summed(features), 0.25 * layers[:, :, 0] + 0.75 * layers[:, :, 2], atol=1e-5)
+
+
+def test_the_stored_sample_of_format_3_opens():
+    sample = ROOT / "tests/formats/v3/pretrained_model"
+    expected = json.loads((sample / "expected.json").read_text())
+    with torch.no_grad():
+        found = load_network(sample, ModelCard.read(sample)).embed(torch.arange(12_000.0).sin().view(1, 150, 80))
+    assert relative_error(found[0].numpy(), np.array(expected)) < 1e-4
