@@ -203,6 +203,18 @@ class ResCnn(Encoder):
         return resnet.ResCnn(feature_dim, self.channels)
 
 
+@ENCODERS.register("none")
+class NoEncoder(Encoder):
+    """The frames go straight to the pooling, as those of a pretrained front end may."""
+
+    preset: ClassVar[dict[str, Any]] = {"dense": [256], "output": "linear"}
+
+    def build(self, name: str, feature_dim: int) -> "nn.Module":
+        from pyspk.nn.padding import Unchanged
+
+        return Unchanged(feature_dim)
+
+
 class OwnEncoder(Encoder):
     options: dict[str, JsonValue] = Field(default_factory=dict)
 

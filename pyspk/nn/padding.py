@@ -13,6 +13,17 @@ class MaskedModule(nn.Module):
     """A module whose `forward` takes the mask after its input."""
 
 
+class Unchanged(MaskedModule):
+    """The encoder that does nothing."""
+
+    def __init__(self, feature_dim: int) -> None:
+        super().__init__()
+        self.output_dim = feature_dim
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        return features
+
+
 def subsampled(mask: Tensor, time: int) -> Tensor:
     """The mask after as many strides of 2 as leave `time` frames."""
     while mask.shape[1] > time:

@@ -13,6 +13,7 @@ from tests.helpers import relative_error
 
 TDNN = {"layers": [[8, 5, 1], [8, 3, 3], [16, 1, 1]]}
 SMALL = {
+    "none": {},
     "campplus": {"head_channels": 4, "channels": 16, "growth": 8, "blocks": [2, 1]},
     "redimnet": {"size": "b0"},
     "rescnn": {"channels": 2},
