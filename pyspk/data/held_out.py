@@ -20,6 +20,11 @@ def speakers_of(data: DataDir) -> set[str]:
     return set(data["utt2spk"].values())
 
 
+def without_named(data: DataDir, speakers: Collection[str]) -> DataDir:
+    excluded = set(speakers)
+    return data.subset([key for key, speaker in data["utt2spk"].items() if speaker not in excluded])
+
+
 def speakers_to_spare(data: DataDir) -> list[str]:
     """Speakers with several recordings. A speed-perturbed speaker is a copy, and follows its source."""
     owners = {key: speaker for key, speaker in data["utt2spk"].items() if data.original(key) == key}

@@ -60,7 +60,7 @@ def _noisy(wave: Array, rate: int, rng: Generator) -> Array:
 
 
 def _in_a_room(wave: Array, rate: int, rng: Generator) -> Array:
-    """One of a few rooms, since the strangers who are hardest to tell apart are those who share one."""
+    """One of a few rooms, since the impostors who are hardest to tell apart are those who share one."""
     number = int(rng.integers(len(_ROOM_RT60S)))
     response = sounds.room_response(_ROOM_RT60S[number], rate, np.random.default_rng(number))
     return effects.reverberate(wave, response)
@@ -74,3 +74,4 @@ CONDITIONS: dict[str, Condition] = {
     "noise": _noisy,
     "room": _in_a_room,
 }
+NARROWBAND_CONDITIONS = ("telephone", "mobile", "narrow")

@@ -1,6 +1,7 @@
 """The forms in which a caller gives audio: a path, the bytes of a file, an open file, or samples."""
 
 import io
+import logging
 import numbers
 import os
 import shutil
@@ -16,6 +17,7 @@ from pyspk.data.samples import on_int16_scale
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
+log = logging.getLogger(__name__)
 Audio = str | os.PathLike[str] | bytes | IO[bytes] | Array
 _BYTES = (bytes, bytearray, memoryview)
 # Microphones that record one scene correlate at least this much; separate recordings hardly at all.
@@ -24,6 +26,27 @@ _LEAST_CHANNEL_CORRELATION = 0.3
 
 def name_of(audio: Audio) -> str:
     return str(audio) if isinstance(audio, str | os.PathLike) else "the audio"
+
+
+def log_notes(audio: Audio, loader: AudioLoader) -> None:
+    for note in loader.notes:
+        log.info("%s: %s", name_of(audio), note)
+
+
+def no_speech(audio: Audio) -> AudioError:
+    return AudioError(f"{name_of(audio)}: no speech. It is silent or too short, or holds only other sounds.")
+
+
+def rereadable(audio: Audio) -> Audio:
+    """A pipe gives its bytes only once, so they are kept."""
+    if isinstance(audio, str | os.PathLike):
+        return Path(audio).read_bytes() if Path(audio).is_fifo() else audio
+    is_stream = hasattr(audio, "read") and not isinstance(audio, io.TextIOBase) and not _is_seekable(audio)
+    return audio.read() if is_stream else audio  # type: ignore[union-attr]
+
+
+def _is_seekable(file: Any) -> bool:
+    return hasattr(file, "seekable") and file.seekable()
 
 
 def _as_array(audio: Any) -> Array:
@@ -65,7 +88,7 @@ def as_recordings(audio: Audio | Sequence[Audio], channel_is_chosen: bool) -> li
 def _blocks_of_open_file(file: IO[bytes], loader: AudioLoader) -> Iterator[Array]:
     if isinstance(file, io.TextIOBase):
         raise UserError("the audio file is open as text. Open it with 'rb'.")
-    if hasattr(file, "seekable") and file.seekable():  # Whoever wrote or checked an upload has left it at its end.
+    if _is_seekable(file):  # Whoever wrote or checked an upload has left it at its end.
         file.seek(0)
     with tempfile.TemporaryFile() as copy:  # It has no name, so not even a killed process leaves it behind.
         shutil.copyfileobj(file, copy)

@@ -1,88 +1,58 @@
-"""Fitting a model's calibration: on a user's trials, or on recordings of speakers put through many conditions."""
+"""Fitting a calibration: on speakers put through many conditions, on unlabelled recordings, or on trials."""
 
 import dataclasses
-import logging
-import zlib
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
-from tqdm import tqdm
 
-from pyspk.data.audio import AudioError, AudioLoader
-from pyspk.data.datadir import DataDir
-from pyspk.data.utterances import utterance_audio
-from pyspk.features.degrading import CONDITIONS
-from pyspk.inference.extractor import Extractor
-from pyspk.scoring.calibration import Calibration, TrialSide
+from pyspk.evaluation.bootstrap import trial_speakers
+from pyspk.inference.degraded_speech import DegradedSpeech
+from pyspk.inference.unlabelled_speech import UnlabelledSpeech
+from pyspk.inference.voices import embeddings_of
+from pyspk.scoring.backend import Backend
+from pyspk.scoring.calibration import Calibration, TrialSide, TrialSides
+from pyspk.scoring.domain import Domain
 from pyspk.scoring.estimation import shrunk
+from pyspk.scoring.in_domain_cohort import InDomainCohort
 from pyspk.scoring.system import System
+from pyspk.trials.lists import Trials
 from pyspk.util.arrays import Array, number_names, unit_length
 from pyspk.util.errors import UserError
 
-log = logging.getLogger(__name__)
-_MOST_UTTERANCES = 240
-_LONGEST_SECONDS = 10
-_SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
+FEWEST_SPEAKERS = 4
+_MOST_DOMAIN_ROWS = 1000
 _CHANNEL_SHRINKAGE = 3
 _TAIL_QUANTILES = (0.9, 0.995)
-_MOST_TRIALS = 100_000
 _LEAST_SPEECH_FRAMES = 50
 _WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.055, 0.25
+# Without labels, the threshold is a fixed number of deviations above the impostors' mean.
+_COHORT_THRESHOLD = 3.0
+# The ratio then rises as it would between two normal distributions of deviation 1.5 that cross at the threshold.
+_COHORT_SLOPE = 2 * _COHORT_THRESHOLD / 1.5**2
 
 
-def _spread_over_sessions(data: DataDir, utterances: list[str]) -> list[str]:
-    """One utterance of each session, then a second of each, and so on."""
-    sessions: dict[str, list[str]] = {}
-    for key in utterances:
-        sessions.setdefault(data.session(key), []).append(key)
-    return [key for key in chain.from_iterable(zip_longest(*sessions.values())) if key]
+def check_enough_speakers(speakers: int, with_targets: int) -> None:
+    if speakers < FEWEST_SPEAKERS or 2 * with_targets < FEWEST_SPEAKERS:
+        raise UserError(
+            f"a calibration needs at least {FEWEST_SPEAKERS} speakers, {FEWEST_SPEAKERS // 2} of them with two "
+            f"different recordings. There are {speakers}, and {with_targets} of those. Twenty would do well."
+        )
 
 
-def _choose_utterances(data: DataDir) -> list[str]:
-    """A few of each speaker. Speakers with several sessions come first, since their trials are like real ones."""
-    originals = data.subset([key for key in data.utterances() if data.original(key) == key] or data.utterances())
-    speakers = [_spread_over_sessions(data, own) for own in originals.spk2utt().values()]
-    speakers = [speakers[i] for i in np.random.default_rng(0).permutation(len(speakers))]
-    speakers.sort(key=lambda own: (len(set(map(data.session, own))) < 2, len(own) < 2))
-    in_turns = chain.from_iterable(zip_longest(*speakers[: _MOST_UTTERANCES // 5]))
-    return [key for key in in_turns if key][:_MOST_UTTERANCES]
+def _margin(llrs: Array, is_target: Array, condition: Array) -> float:
+    """The threshold that lets 1% of impostors pass in the worst condition, or up to 5.5% to keep misses under 25%.
 
-
-def _beginning(blocks: Iterator[Array], samples: int) -> Array:
-    wave = np.zeros(0, np.float32)
-    for block in blocks:
-        wave = np.concatenate([wave, block])
-        if len(wave) >= samples:
-            break
-    return wave[:samples]
-
-
-def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, Array]]:
-    rng = np.random.default_rng(seed)
-    for name, degrade in CONDITIONS.items():
-        copy = wave
-        if rng.random() < _SHORT_SHARE:
-            samples = min(int(rng.uniform(*_SHORT_SECONDS) * rate), len(wave))
-            start = rng.integers(len(wave) - samples + 1)
-            copy = wave[start : start + samples]
-        yield name, degrade(copy, rate, rng)
-
-
-def _caution(llrs: Array, is_target: Array, condition: Array) -> float:
-    """The threshold that lets 1% of strangers pass in the worst condition, or up to 5.5% to keep misses under 25%.
-
-    At even odds, a shift between these speakers and a user's would let many more strangers pass.
+    At even odds, a shift between these speakers and a user's would let many more impostors pass.
     """
     wanted, least, affordable = [0.0], [0.0], []
-    for name in CONDITIONS:
-        strangers, targets = llrs[(condition == name) & ~is_target], llrs[(condition == name) & is_target]
-        if len(strangers) and len(targets):
-            wanted.append(float(np.quantile(strangers, 1 - _WANTED_FALSE_ACCEPTS)))
-            least.append(float(np.quantile(strangers, 1 - _MOST_FALSE_ACCEPTS)))
+    for name in set(condition.tolist()) - {""}:
+        impostors, targets = llrs[(condition == name) & ~is_target], llrs[(condition == name) & is_target]
+        if len(impostors) and len(targets):
+            wanted.append(float(np.quantile(impostors, 1 - _WANTED_FALSE_ACCEPTS)))
+            least.append(float(np.quantile(impostors, 1 - _MOST_FALSE_ACCEPTS)))
             affordable.append(float(np.quantile(targets, _MOST_MISSES)))
     return max(min([max(wanted), *affordable]), *least)
 
@@ -95,84 +65,100 @@ def _normal_tail(llrs: Array) -> list[float]:
     return [low - deviation * standard_low, deviation]
 
 
-@dataclass(frozen=True)
-class DegradedSpeech:
-    """Embeddings of some utterances in every condition. Each array has a row for each copy."""
+def _least_frames(frames: Array) -> int:
+    return min(_LEAST_SPEECH_FRAMES, int(np.median(frames)) // 3)
 
-    embeddings: Array
-    frames: Array
-    condition: Array
-    utterance: Array
-    session: Array
-    speaker: Array
+
+def _channel_classifier(speech: DegradedSpeech) -> Array:
+    """(conditions, dim + 1): a linear discriminant that tells the conditions apart, with its offsets last."""
+    units, condition = unit_length(speech.embeddings).astype(np.float64), number_names(speech.condition.tolist())[1]
+    means = np.array([units[condition == number].mean(axis=0) for number in range(condition.max() + 1)])
+    if len(units) < 2 * len(means):
+        raise UserError("the recordings hold too little speech to calibrate on.")
+    within = np.atleast_2d(np.cov((units - means[condition]).T, bias=True))
+    centre = means.mean(axis=0)
+    weights = np.linalg.solve(shrunk(within, _CHANNEL_SHRINKAGE), (means - centre).T).T
+    return np.column_stack([weights, -np.vecdot(weights, means + centre) / 2])
+
+
+def _domain_of(speech: DegradedSpeech, backend: Backend) -> Domain:
+    both = speech[np.isin(speech.condition, ["clean", "telephone"])]
+    is_clean = both.condition == "clean"
+    return Domain.fit(unit_length(backend.project(both.embeddings)), both.speaker, ~is_clean, is_clean)
+
+
+def fit_across_conditions(speech: DegradedSpeech, backend: Backend, system: System) -> Calibration:
+    first, second = speech.pairs()
+    scores = system.score(speech.embeddings, np.ones(len(speech.frames)), speech.embeddings, first, second)
+    is_target = speech.speaker[first] == speech.speaker[second]
+    sides = TrialSide(speech.embeddings, speech.frames, first), TrialSide(speech.embeddings, speech.frames, second)
+    calibration = Calibration.fit(scores, is_target, ["channel", "duration"], sides, _channel_classifier(speech))
+    llrs = calibration.apply(scores, sides)
+    shared_condition = np.where(speech.condition[first] == speech.condition[second], speech.condition[first], "")
+    return dataclasses.replace(
+        calibration,
+        domain=_domain_of(speech, backend),
+        impostor_llrs=_normal_tail(llrs[~is_target]),
+        least_frames=_least_frames(speech.frames),
+        margin=_margin(llrs, is_target, shared_condition),
+    )
+
+
+def fit_unlabelled(speech: UnlabelledSpeech, backend: Backend, system: System) -> Calibration:
+    """The likely speakers only say which pairs are impostors. The threshold does not depend on them."""
+    voices, speaker = speech.voices, speech.speaker
+    embeddings, frames = embeddings_of(voices), np.array([voice.frames for voice in voices])
+    narrowband = np.array([bool(voice.narrowband) for voice in voices])
+    domain = Domain.fit(unit_length(backend.project(embeddings)), speaker, narrowband, np.ones(len(voices), bool))
+    weights = [-_COHORT_SLOPE * _COHORT_THRESHOLD, _COHORT_SLOPE]
+    calibration = Calibration(weights, cohort=InDomainCohort.of(embeddings), domain=domain)
+
+    first, second = np.triu_indices(len(voices), 1)
+    scores = system.score(embeddings, np.ones(len(voices)), embeddings, first, second)
+    llrs = calibration.apply(scores, (TrialSide(embeddings, frames, first), TrialSide(embeddings, frames, second)))
+    return dataclasses.replace(
+        calibration,
+        score_only=np.polyfit(scores, llrs, 1)[::-1].tolist(),
+        impostor_llrs=_normal_tail(llrs[speaker[first] != speaker[second]]),
+        least_frames=_least_frames(frames),
+    )
+
+
+@dataclass(frozen=True)
+class ScoredTrials:
+    """`scores` and `is_target` are (trials,). `speakers` (2, trials) numbers those of the two `sides`."""
+
+    scores: Array
+    is_target: Array
+    speakers: Array
+    sides: TrialSides
 
     @classmethod
-    def of(cls, extractor: Extractor, data: DataDir) -> Self:
-        frontend = extractor.card.frontend
-        loader = AudioLoader(frontend.audio_options().rate, frontend.channel)
-        chosen = data.subset(_choose_utterances(data))
-        copies: list[tuple[str, str, int]] = []
+    def of(cls, trials: Trials, scores: Array, sides: TrialSides) -> Self:
+        return cls(scores, trials.labels(), np.array(trial_speakers(trials)), sides)
 
-        def inputs() -> Iterator[tuple[str, Array]]:
-            audio = utterance_audio(chosen, loader)
-            for key, blocks in tqdm(audio, "calibration", len(chosen["utt2spk"]), disable=None, leave=False):
-                try:
-                    wave = _beginning(blocks(), _LONGEST_SECONDS * loader.rate)
-                except AudioError as error:
-                    log.warning("Skipped %s: %s", key, error)
-                    continue
-                for condition, copy in _degraded_copies(wave, loader.rate, zlib.crc32(key.encode())):
-                    if len(features := frontend.from_audio([copy])):
-                        copies.append((key, condition, len(features)))
-                        yield key, features
+    def __getitem__(self, is_kept: Array) -> Self:
+        enroll, test = (dataclasses.replace(side, rows=side.rows[is_kept]) for side in self.sides)
+        return type(self)(self.scores[is_kept], self.is_target[is_kept], self.speakers[:, is_kept], (enroll, test))
 
-        embeddings = np.array([embedding for _, embedding in extractor(inputs())])
-        if not copies:
-            raise UserError(f"{data.path} has no speech to calibrate on.")
-        keys, conditions, frames = zip(*copies, strict=True)
-        labels = [keys, [data.session(key) for key in keys], [data["utt2spk"][key] for key in keys]]
-        return cls(embeddings, np.array(frames), np.array(conditions), *(number_names(list(own))[1] for own in labels))
+    @property
+    def speaker_count(self) -> int:
+        """Of those with a target trial. Nothing says who the others are."""
+        return len(np.unique(self.speakers[0, self.is_target]))
 
-    def channels(self) -> Array:
-        """(conditions, dim + 1): a linear discriminant that tells the conditions apart, with its offsets last."""
-        units, condition = unit_length(self.embeddings).astype(np.float64), number_names(self.condition.tolist())[1]
-        means = np.array([units[condition == number].mean(axis=0) for number in range(condition.max() + 1)])
-        if len(units) < 2 * len(means):
-            raise UserError("the recordings hold too little speech to calibrate on.")
-        within = np.atleast_2d(np.cov((units - means[condition]).T, bias=True))
-        centre = means.mean(axis=0)
-        weights = np.linalg.solve(shrunk(within, _CHANNEL_SHRINKAGE), (means - centre).T).T
-        return np.column_stack([weights, -np.vecdot(weights, means + centre) / 2])
+    def fit(self, measures: Collection[str]) -> Calibration:
+        if self.is_target.all() or not self.is_target.any():
+            raise UserError("a calibration needs both target and nontarget trials.")
+        return Calibration.fit(self.scores, self.is_target, measures, self.sides)
 
-    def pairs(self) -> tuple[Array, Array]:
-        """Rows of the two sides of trials. Half are in one condition, where strangers sound most alike."""
-        first, second = np.triu_indices(len(self.frames), 1)
-        is_target = self.speaker[first] == self.speaker[second]
-        crosses_sessions = self.session[first] != self.session[second]
-        usable = self.utterance[first] != self.utterance[second]
-        if 4 * (is_target & crosses_sessions).sum() > (is_target & usable).sum():
-            usable &= crosses_sessions | ~is_target
-        if not (usable & is_target).any() or is_target.all():
-            raise UserError("calibration needs two speakers or more, and one with at least two recordings.")
-        rng, chosen = np.random.default_rng(0), []
-        is_matched = self.condition[first] == self.condition[second]
-        for kind in (usable & is_target, usable & ~is_target):
-            matched = rng.permutation(np.flatnonzero(kind & is_matched))[: _MOST_TRIALS // 4]
-            chosen += [matched, rng.permutation(np.flatnonzero(kind & ~is_matched))[: max(len(matched), 1)]]
-        rows = np.concatenate(chosen)
-        return first[rows], second[rows]
 
-    def calibration(self, system: System) -> Calibration:
-        first, second = self.pairs()
-        scores = system.score(self.embeddings, np.ones(len(self.frames)), self.embeddings, first, second)
-        is_target = self.speaker[first] == self.speaker[second]
-        sides = TrialSide(self.embeddings, self.frames, first), TrialSide(self.embeddings, self.frames, second)
-        calibration = Calibration.fit(scores, is_target, ["channel", "duration"], sides, self.channels())
-        llrs = calibration.apply(scores, sides)
-        shared_condition = np.where(self.condition[first] == self.condition[second], self.condition[first], "")
-        return dataclasses.replace(
-            calibration,
-            stranger_llrs=_normal_tail(llrs[~is_target]),
-            least_frames=min(_LEAST_SPEECH_FRAMES, int(np.median(self.frames)) // 3),
-            caution=_caution(llrs, is_target, shared_condition),
-        )
+def fit_on_trials(trials: ScoredTrials, measures: Collection[str], backend: Backend) -> Calibration:
+    """Embeddings do not say what bandwidth their audio had, so they are taken to be wideband."""
+    calibration, test = trials.fit(measures), trials.sides[1]
+    first_trials = np.unique(test.rows, return_index=True)[1]
+    sample = np.random.default_rng(0).permutation(first_trials)[:_MOST_DOMAIN_ROWS]
+    units, speaker = unit_length(backend.project(test.embeddings[test.rows[sample]])), trials.speakers[1, sample]
+    if len(set(speaker.tolist())) < 2:
+        return calibration
+    domain = Domain.fit(units, speaker, np.zeros(len(units), bool), np.ones(len(units), bool))
+    return dataclasses.replace(calibration, domain=domain)

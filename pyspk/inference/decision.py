@@ -8,17 +8,26 @@ from statistics import NormalDist
 import numpy as np
 
 from pyspk.evaluation.metrics import bayes_threshold
+from pyspk.features.degrading import CONDITIONS, NARROWBAND_CONDITIONS
+from pyspk.features.frontend import Frontend
 from pyspk.features.silero import SileroOptions
 from pyspk.inference.gallery import Gallery
 from pyspk.inference.quality import HIGH_BAND_HERTZ, Quality
-from pyspk.inference.voices import Voice
+from pyspk.inference.voice_split import split_in_two
+from pyspk.inference.voices import Voice, embeddings_of
 from pyspk.model.card import ModelCard
+from pyspk.scoring.backend import Backend
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.system import System
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
-NO_CALIBRATION = "the model has no calibration. Run pyspk calibrate MODEL FOLDER on recordings of some speakers"
+_ADAPT = "pyspk calibrate --unlabelled MODEL FOLDER on your own recordings"
+NO_CALIBRATION = f"the model has no calibration. Run {_ADAPT}"
+_NOT_CLEAR_OF_IMPOSTORS = (
+    "the voices are alike, but so can different people be in audio unlike that which calibrated the model. "
+    f"To adapt it, run {_ADAPT}"
+)
 # The share of impostors whom `identify` may name, however many people are enrolled.
 IDENTIFY_FALSE_ACCEPTS = 0.02
 # From this many enrolled speakers, the runners-up show how high an impostor scores, and the head count stops counting.
@@ -26,7 +35,7 @@ _LEAST_COHORT = 20
 RUNNERS_UP = 63
 # A threshold that is fitted to so few scores is noisy, and real tails are heavier than a normal one. So it aims lower.
 _COHORT_FALSE_ACCEPTS = 0.005
-# An enrolment is refused as another person's only if that is twenty times as likely.
+# A voice is clearly another person's if that is twenty times as likely.
 _OTHER_VOICE_LLR = -3.0
 _LEAST_SPEECH_SECONDS = 0.25
 _MOST_OTHER_SOUND = 0.5
@@ -34,6 +43,19 @@ _MOST_TONE_SECONDS = 0.15
 # In decibels below full scale. Read speech is at about -25.
 _LEVELS = (-37, -12)
 _LEAST_HIGH_BAND_DECIBELS = -35
+# In another domain all voices share an offset, which raises impostors' cosines. So an accepted pair's cosine must also
+# lie some deviations above the calibration's impostors: more as its familiarity falls through this range.
+_FAMILIAR, _UNFAMILIAR = 1.0, 0.7
+# Each by the number of narrowband sides. Two narrowband sides already share a channel in the calibration.
+_DEVIATIONS_AT_HOME, _DEVIATIONS_AWAY = np.array([1.5, 1.5, 2.2]), np.array([3.3, 3.3, 2.5])
+# A weak model's impostors spread so widely that nothing would pass.
+_HIGHEST_LEAST_COSINE = 0.8
+# For calibrations that recorded no domain: the least cosines of a model with its own back end, and of a published one.
+_LEAST_COSINES_WITH_BACKEND, _LEAST_COSINES_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.47]), np.array([0.47, 0.36, 0.6])
+_LEAST_NARROWBAND_POSTERIOR = 0.2
+# A recording has several voices if two groups of its windows are this much less alike than the windows in a group.
+# A single window may differ for other reasons, such as a laugh, so it must differ more.
+_SEVERAL_VOICES_RATIO, _ONE_WINDOW_RATIO = 0.65, 0.45
 
 
 @dataclass(frozen=True)
@@ -69,10 +91,10 @@ def _prior_threshold(p_target: float) -> float:
 def identification_margin(calibration: Calibration, enrolled: int) -> float:
     """What to add to the threshold when a voice is compared with so many speakers."""
     shared_prior = math.log(enrolled)
-    if calibration.stranger_llrs is None:
+    if calibration.impostor_llrs is None:
         return shared_prior
-    impostors = NormalDist(*calibration.stranger_llrs)
-    return max(shared_prior, calibration.caution, impostors.inv_cdf(1 - IDENTIFY_FALSE_ACCEPTS / enrolled))
+    impostors = NormalDist(*calibration.impostor_llrs)
+    return max(shared_prior, calibration.margin, impostors.inv_cdf(1 - IDENTIFY_FALSE_ACCEPTS / enrolled))
 
 
 def cohort_threshold(ranked: Array, enrolled: int) -> float:
@@ -86,19 +108,28 @@ def cohort_threshold(ranked: Array, enrolled: int) -> float:
     return float(mean - deviation * normal.inv_cdf(_COHORT_FALSE_ACCEPTS / enrolled))
 
 
+def is_narrowband(quality: Quality, frontend: Frontend) -> bool:
+    """To a model for 8 kHz, no audio is."""
+    is_wideband_model = frontend.audio_options().rate > 2.5 * HIGH_BAND_HERTZ
+    return is_wideband_model and quality.high_band < _LEAST_HIGH_BAND_DECIBELS
+
+
 class Decider:
     """A model's weaknesses follow from its front end, and from what its calibration was fitted on."""
 
-    def __init__(self, card: ModelCard, system: System, calibration: Calibration | None) -> None:
+    def __init__(self, card: ModelCard, backend: Backend, system: System, calibration: Calibration | None) -> None:
         self.system, self.calibration = system, calibration
-        self._frontend = frontend = card.frontend
+        self._backend, self._frontend, frontend = backend, card.frontend, card.frontend
         self._keeps_other_sounds = not isinstance(frontend.vad, SileroOptions)
         self._depends_on_level = not frontend.cmn_window and not card.network.level_range
-        self._knows_one_bandwidth = calibration is not None and not calibration.spans_conditions
+        self._domain = calibration.domain if calibration else None
 
-    @property
-    def needs_quality(self) -> bool:
-        return self._keeps_other_sounds or self._depends_on_level or self._knows_one_bandwidth
+    needs_quality = True
+
+    def _is_calibrated_for_narrowband(self) -> bool:
+        if self._domain:
+            return self._domain.impostors[2] is not None
+        return self.calibration is None or self.calibration.channels is not None
 
     def quality_problem(self, quality: Quality) -> str | None:
         """The end of a sentence about the recording, if the model cannot judge it."""
@@ -108,9 +139,8 @@ class Decider:
             return (
                 f"is at {quality.level:.0f} dB, and this model judges speech between {_LEVELS[0]} and {_LEVELS[1]} dB"
             )
-        is_wideband_model = self._frontend.audio_options().rate > 2.5 * HIGH_BAND_HERTZ
-        if self._knows_one_bandwidth and is_wideband_model and quality.high_band < _LEAST_HIGH_BAND_DECIBELS:
-            return "is of telephone bandwidth, for which this model is not calibrated"
+        if is_narrowband(quality, self._frontend) and not self._is_calibrated_for_narrowband():
+            return f"is of telephone bandwidth, for which this model is not calibrated. Run {_ADAPT}"
         if self._keeps_other_sounds and not self._frontend.cmn_window:
             if quality.other_sound > _MOST_OTHER_SOUND:
                 return "is mostly other sound than speech, which this model would take for the voice"
@@ -130,18 +160,73 @@ class Decider:
             raise UserError(f"unknown voices cannot be told from enrolled ones, since {NO_CALIBRATION}.")
         return self.calibration
 
+    def _is_narrowband_voice(self, voice: Voice) -> bool:
+        """Without the audio, the calibration's classifier guesses. It leans to narrowband, which is stricter."""
+        if voice.narrowband is not None or not (self.calibration and self.calibration.channels):
+            return bool(voice.narrowband)
+        posteriors = self.calibration.channel_posteriors(voice.embedding[None])[0]
+        return bool(posteriors[np.isin(sorted(CONDITIONS), NARROWBAND_CONDITIONS)].sum() > _LEAST_NARROWBAND_POSTERIOR)
+
+    def _least_cosines(self, narrow_sides: Array, enrolled_units: Array, tested_units: Array) -> Array:
+        """(enrolled, tested), as is `narrow_sides`."""
+        if (domain := self._domain) is None:
+            floors = _LEAST_COSINES_WITHOUT_BACKEND if self._backend.mean is None else _LEAST_COSINES_WITH_BACKEND
+            return floors[narrow_sides]
+        familiarity = np.add.outer(domain.familiarity(enrolled_units), domain.familiarity(tested_units)) / 2
+        away = np.interp(familiarity, [_UNFAMILIAR, _FAMILIAR], [1, 0])
+        # At home, a cohort from the user's own domain already shows what impostors reach.
+        at_home = 0 if self.require_calibration().cohort else _DEVIATIONS_AT_HOME[narrow_sides]
+        deviations = at_home + away * (_DEVIATIONS_AWAY[narrow_sides] - at_home)
+        strictest = max(filter(None, domain.impostors), default=[0, 0])
+        means, spreads = np.transpose([band or strictest for band in domain.impostors])
+        return np.minimum(means[narrow_sides] + deviations * spreads[narrow_sides], _HIGHEST_LEAST_COSINE)
+
+    def _clearance(self, enrolled: Sequence[Voice], tested: Sequence[Voice]) -> Array:
+        """(enrolled, tested): by how much each pair's cosine exceeds the least that is accepted."""
+        units = [unit_length(self._backend.project(embeddings_of(side))) for side in (enrolled, tested)]
+        narrowband = [[int(self._is_narrowband_voice(voice)) for voice in side] for side in (enrolled, tested)]
+        return units[0] @ units[1].T - self._least_cosines(np.add.outer(*narrowband), *units)
+
+    def _reason_not_to_accept(self, enrolled: Sequence[Voice], tested: Voice) -> str | None:
+        return None if self._clearance(enrolled, [tested]).mean() >= 0 else _NOT_CLEAR_OF_IMPOSTORS
+
     def verify(self, enrolled: Sequence[Voice], tested: Voice, p_target: float = 0.5) -> Verification:
-        threshold = _prior_threshold(p_target) + (self.calibration.caution if self.calibration else 0)
+        threshold = _prior_threshold(p_target) + (self.calibration.margin if self.calibration else 0)
         scores, llrs = Gallery({"": enrolled}, self.system, self.calibration).compare(tested)
         score = float(scores[0])
         if llrs is None:
             return Verification(score, None, threshold, None, NO_CALIBRATION)
         llr = float(llrs[0])
         reason = self.problem(Voice.mean(enrolled)) or self.problem(tested)
+        if llr >= threshold:
+            reason = reason or self._reason_not_to_accept(enrolled, tested)
         return Verification(score, llr, threshold, None if reason else llr >= threshold, reason)
 
+    def verify_all(self, enrolled: Sequence[Voice], tested: Sequence[Voice]) -> tuple[Array, Array]:
+        """(enrolled, tested) twice: the ratio of each pair, and whether `verify` accepts it at even odds."""
+        calibration = self.require_calibration()
+        gallery = Gallery({str(row): [voice] for row, voice in enumerate(enrolled)}, self.system, calibration)
+        llrs = np.array([gallery.compare(voice)[1] for voice in tested]).T
+        usable = [[self.problem(voice) is None for voice in side] for side in (enrolled, tested)]
+        return llrs, np.outer(usable[0], usable[1]) & (llrs >= calibration.margin) & (
+            self._clearance(enrolled, tested) >= 0
+        )
+
+    def are_different_voices(self, first: Voice, second: Voice) -> bool:
+        """Of two parts of one recording. They share a session, so one speaker's ratio is well above the threshold."""
+        result = self.verify([first], second)
+        return result.llr is not None and result.llr < result.threshold
+
+    def has_several_voices(self, windows: Sequence[Voice]) -> bool:
+        """From the voices of three or more short windows of a recording."""
+        split = split_in_two(unit_length(self._backend.centre(embeddings_of(windows))))
+        first, second = (Voice.mean([windows[row] for row in rows]) for rows in split.groups)
+        if min(map(len, split.groups)) == 1:
+            return split.between < _ONE_WINDOW_RATIO * split.within and self.is_another_voice([first], second)
+        return split.between < _SEVERAL_VOICES_RATIO * split.within and self.are_different_voices(first, second)
+
     def is_another_voice(self, enrolled: Sequence[Voice], tested: Voice) -> bool:
-        """Whether `tested` must not be added to a speaker's `enrolled` recordings."""
+        """Whether `tested` is clearly not the speaker of `enrolled`."""
         llr = self.verify(enrolled, tested).llr
         return llr is not None and llr < _OTHER_VOICE_LLR
 
@@ -159,4 +244,6 @@ class Decider:
         candidates = list(zip(gallery.names[order].tolist(), llrs[order].tolist(), strict=True))
         nearest, llr = candidates[0]
         reason = self.problem(voice)
+        if llr >= threshold:
+            reason = reason or self._reason_not_to_accept(gallery.speakers[nearest], voice)
         return Identification(nearest if llr >= threshold and not reason else None, candidates, threshold, reason)

@@ -18,7 +18,7 @@ class Gallery:
     def __init__(
         self, speakers: Mapping[str, Sequence[Voice]], system: System, calibration: Calibration | None
     ) -> None:
-        self._system, self._calibration = system, calibration
+        self.speakers, self._system, self._calibration = speakers, system, calibration
         self.names = np.array(list(speakers), object)
         means = [Voice.mean(voices) for voices in speakers.values()]
         embeddings = np.array([mean.embedding for mean in means], np.float32)

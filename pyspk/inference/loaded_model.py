@@ -1,24 +1,22 @@
-"""The parts of a model in memory, and how a recording becomes a `Voice`."""
+"""The parts of a model in memory, and how audio gets to its network."""
 
 import dataclasses
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.audio import AudioLoader
 from pyspk.inference.analysis import Analysis, analyse
-from pyspk.inference.audio_inputs import Audio, name_of, sample_blocks
+from pyspk.inference.audio_inputs import Audio, log_notes, no_speech, sample_blocks
 from pyspk.inference.decision import Decider
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.gallery import Gallery
 from pyspk.inference.systems import assemble_system
+from pyspk.inference.voice_reader import VoiceReader
 from pyspk.inference.voices import Voice
 from pyspk.model.card import model_identity
 from pyspk.model.parts import read_complete, unchanging
 from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array
-
-log = logging.getLogger(__name__)
 
 
 class LoadedModel:
@@ -34,7 +32,7 @@ class LoadedModel:
             self.identity = model_identity(directory)
         self.card = card = self.extractor.card
         self.frontend = card.frontend if channel is None else dataclasses.replace(card.frontend, channel=channel)
-        self.decider = Decider(card, self.system, self.choice.calibration)
+        self.decider = Decider(card, self.backend, self.system, self.choice.calibration)
 
     @property
     def sample_rate(self) -> int:
@@ -43,15 +41,13 @@ class LoadedModel:
     def gallery(self, enrolments: Path) -> Gallery:
         return Gallery.read(enrolments, self.identity, self.system, self.decider.require_calibration())
 
-    def network_input(self, audio: Audio, sample_rate: int | None, quality: bool = False) -> tuple[Array, Analysis]:
+    def network_input(self, audio: Audio, sample_rate: int | None) -> tuple[Array, Analysis]:
         """(voiced frames, dim), and the analysis that it is from."""
         loader = AudioLoader(self.sample_rate, self.frontend.channel)
-        analysis = analyse(sample_blocks(audio, sample_rate, loader), self.frontend, quality=quality)
-        features = self.frontend.prepare(analysis.features, analysis.voiced)
-        for note in loader.notes:
-            log.info("%s: %s", name_of(audio), note)
-        if not len(features):
-            raise AudioError(f"{name_of(audio)}: no speech. It is silent or too short, or holds only other sounds.")
+        analysis = analyse(sample_blocks(audio, sample_rate, loader), self.frontend)
+        log_notes(audio, loader)
+        if not len(features := self.frontend.prepare(analysis.features, analysis.voiced)):
+            raise no_speech(audio)
         return features, analysis
 
     def embeddings(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Array]:
@@ -60,14 +56,4 @@ class LoadedModel:
 
     def voices(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Voice]:
         """As `embeddings`, with what a decision needs to know of each recording."""
-        found: list[tuple[int, str | None]] = []
-
-        def inputs() -> Iterator[tuple[str, Array]]:
-            for audio in recordings:
-                features, analysis = self.network_input(audio, sample_rate, self.decider.needs_quality)
-                problem = analysis.quality and self.decider.quality_problem(analysis.quality)
-                found.append((len(features), f"{name_of(audio)} {problem}" if problem else None))
-                yield "", features
-
-        embeddings = [embedding for _, embedding in self.extractor(inputs())]
-        return [Voice(embedding, *facts) for embedding, facts in zip(embeddings, found, strict=True)]
+        return VoiceReader(self.extractor, self.decider, self.channel).read(recordings, sample_rate)

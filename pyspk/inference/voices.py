@@ -26,6 +26,11 @@ class Voice:
         """Of one speaker's recordings."""
         if len(voices) == 1:
             return voices[0]
-        embedding = np.array([voice.embedding for voice in voices]).mean(axis=0, dtype=np.float64).astype(np.float32)
+        embedding = embeddings_of(voices).mean(axis=0, dtype=np.float64).astype(np.float32)
         problem = next((voice.problem for voice in voices if voice.problem), None)
         return cls(embedding, sum(voice.frames for voice in voices), problem)
+
+
+def embeddings_of(voices: Sequence[Voice]) -> Array:
+    """(voices, dim)"""
+    return np.array([voice.embedding for voice in voices])

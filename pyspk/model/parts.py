@@ -31,17 +31,23 @@ def check_complete(model: Path, choice: SystemChoice) -> None:
         raise UserError(f"{model} is not whole: it lacks {missing[0]}. Copy the model again, with all its files.")
 
 
+def changed_parts(model: Path, choice: SystemChoice) -> list[str]:
+    """The files that are not those which the calibration was fitted with."""
+    if not (choice.calibration and choice.parts):
+        return []
+    found = part_digests(model)
+    return [name for name in _PARTS if found.get(name) != choice.parts.get(name)]
+
+
 def read_complete(model: Path) -> SystemChoice:
-    """How the model scores, once its files are known to be those that its calibration was fitted with."""
+    """How the model scores, once its files are known to be there and unchanged."""
     choice = SystemChoice.read(model)
     check_complete(model, choice)
-    if choice.calibration and choice.parts:
-        found = part_digests(model)
-        if changed := [name for name in _PARTS if found.get(name) != choice.parts.get(name)]:
-            raise UserError(
-                f"{model / changed[0]} is not the file that the model was calibrated with. "
-                "Copy the model again or, if you changed the file on purpose, run pyspk calibrate."
-            )
+    if changed := changed_parts(model, choice):
+        raise UserError(
+            f"{model / changed[0]} is not the file that the model was calibrated with. "
+            "Copy the model again or, if you changed the file on purpose, run pyspk calibrate."
+        )
     return choice
 
 

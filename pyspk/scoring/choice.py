@@ -1,18 +1,26 @@
 """How a model scores, as its directory records it."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pyspk.scoring.calibration import Calibration
 from pyspk.util.errors import UserError
 from pyspk.util.files import check_format_version, read_json, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SYSTEM_FILE = "system.json"
 COHORT_FILE = "cohort.mat"
 NORMS = ("snorm", "asnorm")
+
+
+def _from_version_2(calibration: dict[str, Any]) -> dict[str, Any]:
+    """Two fields had other names, and a fit across conditions saw at most 1,000 frames without recording that."""
+    renamed = {"caution": "margin", "stranger_llrs": "impostor_llrs"}
+    ranges = {"duration": [0, math.log(1000)]} if calibration.get("channels") else {}
+    return {renamed.get(name, name): value for name, value in calibration.items()} | {"ranges": ranges}
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,15 @@ class SystemChoice:
             return cls("plda" if (directory / "plda").is_file() else "cosine")
         stored = read_json(path)
         try:
-            check_format_version(path, stored.get("format_version", 1), FORMAT_VERSION)
-            calibration = Calibration(**stored["calibration"]) if stored["calibration"] else None
+            check_format_version(path, version := stored.get("format_version", 1), FORMAT_VERSION)
+            fields = stored["calibration"]
+            calibration = Calibration.from_json(fields if version >= 3 else _from_version_2(fields)) if fields else None
             return cls(stored["backend"], stored["norm"], stored["top"], calibration, dict(stored.get("parts", {})))
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 
     def write(self, directory: Path) -> None:
-        write_json(directory / SYSTEM_FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+        calibration = self.calibration and self.calibration.as_json()
+        write_json(
+            directory / SYSTEM_FILE, {"format_version": FORMAT_VERSION} | vars(self) | {"calibration": calibration}
+        )

@@ -11,11 +11,12 @@ import numpy as np
 
 from pyspk.data.datadir import AUDIO_TABLES, DataDir
 from pyspk.data.entries import has_audio
-from pyspk.data.held_out import speakers_of
+from pyspk.data.held_out import speakers_of, without_named
 from pyspk.data.opening import open_data
 from pyspk.data.tools import combine
 from pyspk.evaluation.selection import HeldOut, choose, embeddings_digest, embeddings_file
-from pyspk.inference.calibrating import DegradedSpeech
+from pyspk.inference.calibrating import ScoredTrials, check_enough_speakers, fit_across_conditions, fit_on_trials
+from pyspk.inference.degraded_speech import DegradedSpeech
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.systems import assemble_system, build_system
 from pyspk.jobs.records import Step
@@ -24,7 +25,7 @@ from pyspk.kaldi.text_tables import read_table
 from pyspk.model.card import SCORING_FILES, ModelCard, model_identity
 from pyspk.model.parts import part_digests, read_complete
 from pyspk.scoring.backend import OWN_BACKENDS_FILE, Backend
-from pyspk.scoring.calibration import Calibration
+from pyspk.scoring.calibration import Calibration, trial_sides
 from pyspk.scoring.choice import COHORT_FILE, SYSTEM_FILE, SystemChoice
 from pyspk.scoring.own_backends import fit_own_backends
 from pyspk.scoring.statistics import SpeakerStatistics, labelled_blocks
@@ -99,12 +100,17 @@ class _Fitting:
         if settings.import_paths:
             fit_own_backends(folder, settings.import_paths, records())
 
-    def calibration(self, system: System, valid: HeldOut, unseen: DataDir) -> Calibration | None:
+    def calibration(self, system: System, backend: Backend, valid: HeldOut, unseen: DataDir) -> Calibration | None:
         """Across conditions if there is audio to put through them, and otherwise on the validation trials."""
         try:
             if ModelCard.read(self.model).frontend.features and has_audio(unseen):
-                return DegradedSpeech.of(self._extractor(), unseen).calibration(system)
-            return Calibration.fit(valid.scores(system), valid.is_target)
+                speech = DegradedSpeech.of(self._extractor(), unseen)
+                check_enough_speakers(*speech.speaker_counts())
+                return fit_across_conditions(speech, backend, system)
+            sides = trial_sides(valid.trials, valid.vectors, valid.vectors, None)
+            scored = ScoredTrials.of(valid.trials, valid.scores(system), sides)
+            check_enough_speakers(valid.speaker_count, scored.speaker_count)
+            return fit_on_trials(scored, (), backend)
         except UserError as error:
             log.warning("%s has no calibration: on the validation speakers, %s", self.model, error)
             return None
@@ -132,12 +138,11 @@ class _Fitting:
         labelled_audio = (*AUDIO_TABLES, "utt2spk", "utt2uniq", "utt2session")
         unseen, train = open_data(self.valid_data), open_data(self.train_data)
         if "wav.scp" in unseen and "wav.scp" in train:
-            seen = set(ModelCard.read(parent).speakers)
-            train = train.subset([key for key, speaker in train["utt2spk"].items() if speaker not in seen])
+            train = without_named(train, ModelCard.read(parent).speakers)
             unseen = combine([unseen.only(*labelled_audio), train.only(*labelled_audio)])
         if choice.calibration and len(speakers_of(unseen)) < _FEWEST_TO_RECALIBRATE:
             return choice
-        calibration = self.calibration(build_system(choice, parent), valid, unseen)
+        calibration = self.calibration(build_system(choice, parent), Backend.read(parent), valid, unseen)
         return dataclasses.replace(choice, calibration=calibration or choice.calibration)
 
     def write(self, folder: Path, parent: Path | None) -> None:
@@ -149,7 +154,7 @@ class _Fitting:
             choice = SystemChoice.named(name, self.config.backend.top)
             system = assemble_system(choice, self.model, folder)
             choice = dataclasses.replace(
-                choice, calibration=self.calibration(system, valid, open_data(self.valid_data))
+                choice, calibration=self.calibration(system, Backend.read(folder), valid, open_data(self.valid_data))
             )
         dataclasses.replace(choice, parts=part_digests(self.model, folder)).write(folder)
         log.info("%s scores with %s%s", self.model, choice.name, ", as it came" if name == _INHERITED else "")

@@ -107,7 +107,7 @@ def test_calibration_uses_a_quality_that_shifts_scores():
 
 
 def test_identification_names_no_more_strangers_as_more_people_enrol():
-    calibration, rng = Calibration([0, 1], stranger_llrs=[-3, 2.5]), np.random.default_rng(0)
+    calibration, rng = Calibration([0, 1], impostor_llrs=[-3, 2.5]), np.random.default_rng(0)
     for enrolled in (3, 30, 300):
         best = rng.normal(-3, 2.5, (20000, enrolled)).max(axis=1)
         assert np.mean(best >= identification_margin(calibration, enrolled)) == pytest.approx(0.02, abs=0.005)

@@ -62,7 +62,8 @@ def test_impostors_are_turned_down_and_a_speaker_is_accepted(default, impostors,
     decisions = [
         default.verify(first, second).same_speaker for first, second in [*pairwise(waves), *pairwise(waves[::2])]
     ]
-    assert None not in decisions and np.mean(decisions) <= 0.25  # A model that keeps the channel accepts nearly all.
+    # A model that keeps the channel accepts nearly all.
+    assert decisions.count(False) >= 0.75 * len(decisions)
     # So small a model is sure of no less than the same words.
     excerpts = [CHANGES[change](wave[RATE:]) for wave in impostors]
     assert sum(bool(default.verify(*pair).same_speaker) for pair in zip(waves, excerpts, strict=True)) >= 30
@@ -85,7 +86,7 @@ def test_a_model_with_energy_vad_that_depends_on_the_level_abstains(small_defaul
     frontend = dataclasses.replace(card.frontend, vad=VOXCELEB_VAD)
     card = dataclasses.replace(card, frontend=frontend, network=card.network.model_copy(update={"level_range": None}))
     quality = analyse([32768 * CHANGES[change](impostors[0])], frontend, quality=True).quality
-    problem = Decider(card, None, Calibration([0, 1])).quality_problem(quality)
+    problem = Decider(card, None, None, Calibration([0, 1])).quality_problem(quality)
     assert problem is None if words is None else words in problem
 
 

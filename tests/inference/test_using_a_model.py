@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +61,19 @@ def test_verify_agrees_with_the_recipes_scores(cli, model, experiment, voices, s
     )
 
 
+def let_the_ratio_alone_decide(model):
+    """In ten dimensions impostors reach high cosines, so the small model abstains on many of its targets."""
+    stored = json.loads((model / "system.json").read_text())
+    stored["calibration"]["domain"]["impostors"] = [[-1, 0]] * 3
+    (model / "system.json").write_text(json.dumps(stored))
+
+
 def test_decisions_beat_chance_and_follow_the_prior(cli, model, voices):
+    let_the_ratio_alone_decide(model)
     loaded = pyspk.load(model)
-    accepted = np.array([[loaded.verify(a[:3], b[n]).same_speaker for b in voices] for a in voices for n in (4, 7)])
+    verify = partial(loaded.verify, p_target=0.7)  # At even odds, so weak a model misses half its targets.
+    accepted = np.array([[verify(a[:3], b[n]).same_speaker for b in voices] for a in voices for n in (4, 7)])
+    accepted = accepted.astype(bool)  # No decision counts as not accepted.
     same = np.repeat(np.eye(6, dtype=bool), 2, axis=0)
     assert accepted[same].mean() - accepted[~same].mean() > 0.4
     assert cli("verify", model, voices[0][0], voices[0][0]).startswith("same speaker")
@@ -170,19 +181,20 @@ def test_enrol_and_identify(cli, model, experiment, voices):
     cli.refuses("enroll", moved, "moved", "c", voices[2][0], saying="other files")
 
 
-def test_identify_names_the_enrolled_and_not_strangers(model, voices):
+def test_identify_names_the_enrolled_and_not_impostors(model, voices):
     """The small model is unsure of all voices. So the prior is set where it must accept some and reject others."""
+    let_the_ratio_alone_decide(model)
     loaded = pyspk.load(model)
     for number in (0, 1):
         loaded.enroll("people", f"s{number}", voices[number][:3], force=True)
     results = [loaded.identify("people", own[1]) for own in voices]
     best = np.array([result.candidates[0][1] for result in results])
-    strangers = best[2:] < best[:2].min()
-    assert strangers.sum() >= 2
-    threshold = (best[:2].min() + best[2:][strangers].max()) / 2
+    impostors = best[2:] < best[:2].min()
+    assert impostors.sum() >= 2
+    threshold = (best[:2].min() + best[2:][impostors].max()) / 2
     p_target = 1 / (1 + np.exp(threshold - results[0].threshold))
     named = [loaded.identify("people", own[1], p_target=p_target).speaker for own in voices]
-    assert named[:2] == ["s0", "s1"] and [name is None for name in named[2:]] == strangers.tolist()
+    assert named[:2] == ["s0", "s1"] and [name is None for name in named[2:]] == impostors.tolist()
 
 
 def test_one_bad_file_does_not_stop_identify(cli, model, voices):
@@ -194,7 +206,7 @@ def test_one_bad_file_does_not_stop_identify(cli, model, voices):
     assert answers[3]["candidates"][0][0] == "a"
 
 
-def test_the_chosen_channel_is_heard(cli, model, voices):
+def test_the_chosen_channel_is_used(cli, model, voices):
     left, right = (soundfile.read(own[0])[0][:20000] for own in voices[:2])
     stereo, mono = wav("stereo.wav", np.column_stack([left, right])), wav("right.wav", right)
     assert np.array_equal(pyspk.load(model, channel=1).embed(np.stack([left, right])), pyspk.load(model).embed(mono))
@@ -212,7 +224,7 @@ def test_the_chosen_channel_is_heard(cli, model, voices):
 def test_calibrating_on_ones_own_trials(cli, model, experiment, voices, stored, quality):
     cli("score", "--model", model, experiment / "data/test/trials", stored, stored, "scores")
     before = json.loads(cli("eval", "--json", "--model", model, experiment / "data/test/trials", "scores"))["cllr"]
-    printed = cli("calibrate", *quality, model, experiment / "data/test/trials", stored, stored)
+    printed = cli("calibrate", "--force", *quality, model, experiment / "data/test/trials", stored, stored)
     assert float(printed.split()[-1].rstrip(".")) < before
     weights = json.loads((model / "system.json").read_text())["calibration"]["weights"]
     loaded, pair = pyspk.load(model), (voices[0][0], voices[0][5])

@@ -1,0 +1,148 @@
+"""Embeddings of speakers' recordings, put through the conditions that a calibration is fitted across."""
+
+import hashlib
+import logging
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Self
+
+import numpy as np
+from tqdm import tqdm
+
+from pyspk.data.audio import AudioError, AudioLoader
+from pyspk.data.datadir import DataDir
+from pyspk.data.utterances import utterance_audio
+from pyspk.features.degrading import CONDITIONS, NARROWBAND_CONDITIONS
+from pyspk.features.frontend import Frontend
+from pyspk.inference.extractor import Extractor
+from pyspk.inference.voices import Voice
+from pyspk.util.arrays import Array, number_names
+from pyspk.util.errors import UserError
+
+log = logging.getLogger(__name__)
+_MOST_UTTERANCES = 240
+_LONGEST_SECONDS = 10
+_SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
+_MOST_TRIALS = 100_000
+
+
+def _spread_over_sessions(data: DataDir, utterances: list[str]) -> list[str]:
+    """One utterance of each session, then a second of each, and so on."""
+    sessions: dict[str, list[str]] = {}
+    for key in utterances:
+        sessions.setdefault(data.session(key), []).append(key)
+    return [key for key in chain.from_iterable(zip_longest(*sessions.values())) if key]
+
+
+def _choose_utterances(data: DataDir) -> list[str]:
+    """A few of each speaker. Speakers with several sessions come first, since their trials are like real ones."""
+    originals = data.subset([key for key in data.utterances() if data.original(key) == key] or data.utterances())
+    speakers = [_spread_over_sessions(data, own) for own in originals.spk2utt().values()]
+    speakers = [speakers[i] for i in np.random.default_rng(0).permutation(len(speakers))]
+    speakers.sort(key=lambda own: (len(set(map(data.session, own))) < 2, len(own) < 2))
+    in_turns = chain.from_iterable(zip_longest(*speakers[: _MOST_UTTERANCES // 5]))
+    return [key for key in in_turns if key][:_MOST_UTTERANCES]
+
+
+def _beginning(blocks: Iterator[Array], samples: int) -> Array:
+    wave = np.zeros(0, np.float32)
+    for block in blocks:
+        wave = np.concatenate([wave, block])
+        if len(wave) >= samples:
+            break
+    return wave[:samples]
+
+
+def distinct_beginnings(data: DataDir, frontend: Frontend) -> Iterator[tuple[str, Array]]:
+    """The first seconds of each utterance that can be read. Copies of a recording count once."""
+    loader, digests = AudioLoader(frontend.audio_options().rate, frontend.channel), set()
+    for key, blocks in tqdm(utterance_audio(data, loader), "calibration", len(data.utterances()), False, disable=None):
+        try:
+            wave = _beginning(blocks(), _LONGEST_SECONDS * loader.rate)
+        except AudioError as error:
+            log.warning("Skipped %s: %s", key, error)
+            continue
+        if (digest := hashlib.sha256(wave.tobytes()).digest()) not in digests:
+            digests.add(digest)
+            yield key, wave
+
+
+def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, Array]]:
+    rng = np.random.default_rng(seed)
+    for name, degrade in CONDITIONS.items():
+        copy = wave
+        if rng.random() < _SHORT_SHARE:
+            samples = min(int(rng.uniform(*_SHORT_SECONDS) * rate), len(wave))
+            start = rng.integers(len(wave) - samples + 1)
+            copy = wave[start : start + samples]
+        yield name, degrade(copy, rate, rng)
+
+
+@dataclass(frozen=True)
+class DegradedSpeech:
+    """Embeddings of some utterances in every condition. Each array has a row for each copy."""
+
+    embeddings: Array
+    frames: Array
+    condition: Array
+    utterance: Array
+    session: Array
+    speaker: Array
+
+    @classmethod
+    def of(cls, extractor: Extractor, data: DataDir) -> Self:
+        frontend = extractor.card.frontend
+        chosen, rate = data.subset(_choose_utterances(data)), frontend.audio_options().rate
+        copies: list[tuple[str, str, int]] = []
+
+        def inputs() -> Iterator[tuple[str, Array]]:
+            for key, wave in distinct_beginnings(chosen, frontend):
+                for condition, copy in _degraded_copies(wave, rate, zlib.crc32(key.encode())):
+                    if len(features := frontend.from_audio([copy])):
+                        copies.append((key, condition, len(features)))
+                        yield key, features
+
+        embeddings = np.array([embedding for _, embedding in extractor(inputs())])
+        if not copies:
+            raise UserError(f"{data.path} has no speech to calibrate on.")
+        keys, conditions, frames = zip(*copies, strict=True)
+        labels = [keys, [data.session(key) for key in keys], [data["utt2spk"][key] for key in keys]]
+        return cls(embeddings, np.array(frames), np.array(conditions), *(number_names(list(own))[1] for own in labels))
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    def speaker_counts(self) -> tuple[int, int]:
+        """How many speakers there are, and how many of them have several recordings."""
+        recordings = np.bincount(self.speaker[np.unique(self.utterance, return_index=True)[1]])
+        return int((recordings > 0).sum()), int((recordings > 1).sum())
+
+    def voices(self) -> list[Voice]:
+        rows = zip(self.embeddings, self.frames.tolist(), self.condition, strict=True)
+        return [Voice(embedding, frames, None, name in NARROWBAND_CONDITIONS) for embedding, frames, name in rows]
+
+    def trial_sessions(self) -> Array:
+        """What the sides of a target trial must differ in: the session if enough pairs do, and else the utterance."""
+        is_target = self.speaker[:, None] == self.speaker
+        across_sessions, across_utterances = (
+            (is_target & (labels[:, None] != labels)).sum() for labels in (self.session, self.utterance)
+        )
+        return self.session if 4 * across_sessions > across_utterances else self.utterance
+
+    def pairs(self) -> tuple[Array, Array]:
+        """Rows of the two sides of trials. Half are in one condition, where impostors sound most alike."""
+        first, second = np.triu_indices(len(self.frames), 1)
+        is_target = self.speaker[first] == self.speaker[second]
+        session = self.trial_sessions()
+        usable = (session[first] != session[second]) | ~is_target
+        if not (usable & is_target).any() or is_target.all():
+            raise UserError("calibration needs two speakers or more, and one with at least two recordings.")
+        rng, chosen = np.random.default_rng(0), []
+        is_matched = self.condition[first] == self.condition[second]
+        for kind in (usable & is_target, usable & ~is_target):
+            matched = rng.permutation(np.flatnonzero(kind & is_matched))[: _MOST_TRIALS // 4]
+            chosen += [matched, rng.permutation(np.flatnonzero(kind & ~is_matched))[: max(len(matched), 1)]]
+        rows = np.concatenate(chosen)
+        return first[rows], second[rows]
