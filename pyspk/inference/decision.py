@@ -47,7 +47,7 @@ _LEAST_HIGH_BAND_DECIBELS = -35
 # lie some deviations above the calibration's impostors: more as its familiarity falls through this range.
 _FAMILIAR, _UNFAMILIAR = 1.0, 0.7
 # Each by the number of narrowband sides. Two narrowband sides already share a channel in the calibration.
-_DEVIATIONS_AT_HOME, _DEVIATIONS_AWAY = np.array([1.5, 1.5, 2.2]), np.array([3.3, 3.3, 2.5])
+_DEVIATIONS_AT_HOME, _DEVIATIONS_AWAY = np.array([1.5, 1.5, 2.2]), np.array([3.5, 3.3, 2.5])
 # A weak model's impostors spread so widely that nothing would pass.
 _HIGHEST_LEAST_COSINE = 0.8
 # For calibrations that recorded no domain: the least cosines of a model with its own back end, and of a published one.

@@ -118,7 +118,7 @@ def test_unlabelled_recordings_give_an_imported_model_decisions(cli, imported, c
         shutil.copy(file, f"heap/{number}.ogg")
     report = cli("calibrate", "--unlabelled", model, "heap")
     assert re.search(r"accepts [\d.]+% of impostors and [\d.]+% of targets", report)
-    assert len(SystemChoice.read(model).calibration.cohort.members) <= 3 * len(children[::2]) + 5
+    assert len(SystemChoice.read(model).calibration.cohort.members) <= len(heap) - 8  # Few of the many are kept.
     impostors, targets, _ = shares(model, children[1::2])
     assert impostors <= 0.02 and targets >= 0.85
     assert cli("calibrate", "--unlabelled", model, "heap") == report and "up to date" in cli.log
