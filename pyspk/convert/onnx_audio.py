@@ -61,7 +61,8 @@ class _AudioEmbedding(nn.Module):
         # Short speech is padded by its edges. Without any, the last entry stands in for it.
         positions = torch.cat([voiced.nonzero()[:, 0], torch.zeros(1).long()])
         padded_frames = speech_frames.clamp_min(self._min_frames)
-        order = torch.arange(padded_frames) - (padded_frames - speech_frames) // 2
+        left_padding = (padded_frames - speech_frames) // 2
+        order = torch.arange(padded_frames) - left_padding  # type: ignore[call-overload]
         chosen = positions[torch.minimum(order, speech_frames - 1).clamp_min(0)]
         embedding = self.embedding(self._normalised(features, voiced)[chosen][None])[0]
         return torch.where(speech_frames > 0, embedding, torch.nan), speech_frames

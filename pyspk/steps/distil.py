@@ -62,22 +62,17 @@ def embed_with_teacher(
 ) -> None:
     """Write the teacher's embedding of each clean utterance at each of the config's speeds."""
     ModelCard.read(teacher).frontend.audio_options()
-    speeds = {
-        speed
-        for phase in filter(None, (config.train, config.finetune_phase()))
-        for speed in phase.own_augment(config.augment).all_speeds
+    phases = filter(None, (config.train, config.finetune_phase()))
+    parameters = {
+        "teacher": str(teacher.absolute()),
+        "identity": model_identity(teacher),
+        "speeds": sorted({speed for phase in phases for speed in phase.own_augment(config.augment).all_speeds}),
+        "device": config.runtime.device,
+        "precision": precision,
+        "channel": config.data.channel,
     }
-    parameters = {"teacher": str(teacher.absolute()), "identity": model_identity(teacher), "speeds": sorted(speeds)}
-    parameters |= {"device": config.runtime.device, "precision": precision, "channel": config.data.channel}
-    step = Step(file.parent, "teacher")
-    jobs = Jobs(
-        teacher_task,
-        parameters,
-        data,
-        step.private("jobs") / "teacher",
-        file.parent,
-        dataclasses.replace(options, log_dir=file.parent / "log"),
-    )
+    step, options = Step(file.parent, "teacher"), dataclasses.replace(options, log_dir=file.parent / "log")
+    jobs = Jobs(teacher_task, parameters, data, step.private("jobs") / "teacher", file.parent, options)
     step.inputs = jobs.inputs
     if step.skips():
         return

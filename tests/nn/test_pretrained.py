@@ -229,3 +229,14 @@ def test_the_stored_sample_of_format_3_opens():
     with torch.no_grad():
         found = load_network(sample, ModelCard.read(sample)).embed(torch.arange(12_000.0).sin().view(1, 150, 80))
     assert relative_error(found[0].numpy(), np.array(expected)) < 1e-4
+
+
+def test_the_whisper_config_projects_the_means_of_three_hidden_states(cli, corpus):
+    publish("whisper")
+    changes = ["train.network.pretrained.model=published", "augment.speeds=[]", "features.vad=energy"]
+    changes += ["train.projection={dim: 8, chunks: 200}"]
+    given = ["--config", "whisper.yaml", *(word for change in changes for word in ("--set", change))]
+    cli("get-egs", *given, corpus / "test", "egs")
+    cli("train-xvector", *given, "egs", "model")
+    weights = read_tensors(Path("model/weights.safetensors"))
+    assert weights["dense.0.affine.weight"].shape == (8, 3 * 12)
