@@ -17,6 +17,7 @@ set=()                 # KEY=VALUE: change a config value; may be repeated
 train_data=            # DIR: a Kaldi data directory, or a folder with a sub-folder a speaker
 test_data=()           # DIR: likewise; may be repeated; by default some training speakers are set aside
 valid_data=            # DIR: likewise; by default some training speakers are set aside
+unlabelled_data=       # DIR: recordings of one speaker each from where the model will be used, to calibrate it on
 trials=()              # FILE: one for each --test-data, or several for one; by default its own list, or a seeded one
 label_column=          # COLUMN: first or last, if ids in the trials look like labels
 path_root=             # DIR: where the relative paths in .scp files start
@@ -100,6 +101,9 @@ fi
 
 if begin 7 "choose the final model, test, and report"; then
   "$steps/select_model.sh" --config "$conf" --valid-data "$data/valid" "${models[@]}" "$exp/final"
+  if [ -n "$unlabelled_data" ]; then
+    pyspk calibrate --unlabelled --path-root "$path_root" --device "$device" "$exp/final" "$unlabelled_data"
+  fi
   for part in "${test_sets[@]}"; do
     out=$exp/$part
     if [ "$part" = test ]; then out=$exp; fi

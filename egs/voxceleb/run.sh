@@ -21,7 +21,7 @@ corpus_options() {
 prepare_corpus() {
   if [ -n "$vox1" ] && [ "${#trials[@]}" -eq 0 ]; then
     trials=("$vox1"/{veri_test2,list_test_all2,list_test_hard2}.txt)
-    test_sets=(test test2 test3)
+    test_sets=(test test2 test3 "${test_sets[@]:3}")
   fi
   if [ -n "$vox1$vox2" ] || [ ! -f "$work_dir/data/test/trials" ]; then
     "$local/prepare_voxceleb.sh" ${vox1:+--vox1 "$vox1"} ${vox2:+--vox2 "$vox2"} "${trials[@]/#/--trials=}" \

@@ -28,7 +28,7 @@ from pyspk.util.registry import TRUST_VARIABLE
 log = logging.getLogger(__name__)
 CONFIG_FILE = "config.yaml"
 _KEPT_CONFIG_FILE = "config-0.1.yaml"
-_DATA_OPTIONS = ("train_data", "test_data", "valid_data")
+_DATA_OPTIONS = ("train_data", "test_data", "valid_data", "unlabelled_data")
 
 
 def lock_work_directory(descriptor: int, exp: Path) -> None:

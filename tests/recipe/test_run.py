@@ -104,6 +104,18 @@ def test_only_what_is_stale_is_redone(corpus, monkeypatch):
     assert all((work / f"exp/xvector.old-{n}/weights.safetensors").is_file() for n in (2, 3))
 
 
+def test_unlabelled_data_calibrates_the_final_model_once(corpus):
+    for number, path in enumerate(sorted(corpus.glob("*/*/[ab]/*-0.wav"))):
+        write(f"calls/{number}.wav", path.read_bytes())
+    data = ["--train-data", corpus / "train", "--test-data", corpus / "test", "--unlabelled-data", "calls"]
+    run_script("run.sh", "--config", TINY, *XVECTOR_ONLY, "--set", "train.steps=20", *data)
+    calibrated = visible_files("exp/final")
+    final, own = (json.loads(Path("exp", name, "system.json").read_text()) for name in ("final", "xvector"))
+    assert final["calibration"] not in (None, own["calibration"])
+    again = run_script("run.sh", "--stage", 7)
+    assert visible_files("exp/final") == calibrated and "calls" in again and "out of date" not in again
+
+
 def test_new_trials_keep_the_users_calibration_and_the_earlier_results(cli, corpus):
     brief = ["--config", TINY, *XVECTOR_ONLY, "--set", "train.steps=20"]
     run_script("run.sh", *brief, "--train-data", corpus / "train", "--test-data", corpus / "test")
