@@ -21,7 +21,7 @@ protonet: &episodes
   dense: [192]
   keep_embedding: true
   freeze_norms: true
-  loss: {distance: cosine}
+  loss: {distance: cosine, initial_scale: 20, all_pairs: true}
   join: correct
   relation_width: 64
   batch: {speakers: [48, 48], chunks: 2, chunk_frames: [100, 100], pad: true}

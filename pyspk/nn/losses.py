@@ -112,12 +112,21 @@ class EpisodeLoss(Loss):
 
 @LOSSES.register("prototypical")
 class Prototypical(EpisodeLoss):
+    """The cosine's scale is learned, but hardly moves from `initial_scale` in a short training."""
+
     distance: Literal["euclidean", "cosine"] = "euclidean"
+    initial_scale: PositiveFloat = 10.0
+    all_pairs: bool = False
 
     def comparison(self, name: str, dim: int, relation: "nn.Module | None") -> "Comparison":
-        from pyspk.nn.metric import negative_squared_distance
+        from pyspk.nn.metric import ScaledCosine, negative_squared_distance
 
-        return negative_squared_distance if self.distance == "euclidean" else super().comparison(name, dim, relation)
+        return negative_squared_distance if self.distance == "euclidean" else ScaledCosine(self.initial_scale)
+
+    def of_groups(self, groups: "Tensor", supports: int, compare: Any, progress: float) -> tuple["Tensor", "Tensor"]:
+        from pyspk.nn.metric import all_pairs_loss, episode_loss
+
+        return all_pairs_loss(groups, compare) if self.all_pairs else episode_loss(groups, supports, compare)
 
 
 @LOSSES.register("softmax-prototypical")

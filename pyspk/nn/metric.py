@@ -20,9 +20,9 @@ def cosine(first: Tensor, second: Tensor) -> Tensor:
 
 
 class ScaledCosine(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, initial_scale: float = 10.0) -> None:
         super().__init__()
-        self.scale, self.bias = nn.Parameter(torch.tensor(10.0)), nn.Parameter(torch.tensor(-5.0))
+        self.scale, self.bias = nn.Parameter(torch.tensor(float(initial_scale))), nn.Parameter(torch.tensor(-5.0))
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         return self.scale.clamp_min(1e-6) * cosine(first, second) + self.bias
@@ -36,6 +36,14 @@ def episode_loss(groups: Tensor, supports: int, compare: Comparison) -> tuple[Te
     """Classify each query by comparing it with the mean of each speaker's supports."""
     prototypes, queries = groups[:, :supports].mean(dim=1), groups[:, supports:]
     return cross_entropy(compare(prototypes[None], queries.flatten(0, 1)[:, None]), _own_speaker(queries))
+
+
+def all_pairs_loss(groups: Tensor, compare: Comparison) -> tuple[Tensor, Tensor]:
+    """Every chunk is a query, and every other chunk is a support of its own. A speaker's probabilities add up."""
+    chunks = groups.flatten(0, 1)
+    is_itself = torch.eye(len(chunks), dtype=torch.bool, device=groups.device)
+    logits = compare(chunks[None], chunks[:, None]).masked_fill(is_itself, -torch.inf)
+    return cross_entropy(logits.unflatten(1, groups.shape[:2]).logsumexp(dim=2), _own_speaker(groups))
 
 
 def ge2e_loss(groups: Tensor, compare: Comparison) -> tuple[Tensor, Tensor]:

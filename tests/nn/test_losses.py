@@ -60,6 +60,20 @@ def test_angular_prototypical():
     assert metric.ScaledCosine()(at(0), at(1)).item() == pytest.approx(10 * cos(1) - 5, abs=1e-5)
 
 
+def test_all_pairs_makes_every_chunk_a_query_and_a_support():
+    angles, entry = (
+        [0, 0.4, 1, 0.7],
+        LossConfig(name="prototypical", distance="cosine", initial_scale=3, all_pairs=True).entry,
+    )
+    groups = at(*angles).view(2, 2, 2).requires_grad_()
+    loss, accuracy = entry.of_groups(groups, 1, entry.comparison("", 2, None), 0)
+    weights = [[exp(3 * cos(query - other)) for other in angles] for query in angles]
+    own_shares = [row[query ^ 1] / (sum(row) - row[query]) for query, row in enumerate(weights)]
+    assert loss.item() == pytest.approx(-sum(map(log, own_shares)) / 4, abs=1e-5) and accuracy == 0.5
+    loss.backward()
+    assert groups.grad.isfinite().all()
+
+
 def test_ge2e_leaves_the_query_out_of_its_centroid():
     loss, _ = metric.ge2e_loss(at(0, 0.4, 1, 0.8).view(2, 2, 2), metric.ScaledCosine())  # Centroids at 0.2 and 0.9.
     own_and_other = [(0.4, 0.9), (0.4, 0.5), (0.2, 0.8), (0.2, 0.6)]
