@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyspk.api.checks import PathLike, integer, numbers
+from pyspk.api.diarization import Diarization
 from pyspk.api.embedding import Embedding
 from pyspk.data.audio import AudioError
 from pyspk.data.opening import open_data
 from pyspk.diarization.counts import SpeakerCount
-from pyspk.diarization.segmenters import GivenSegments, SileroSegmenter, Spans
-from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn
+from pyspk.diarization.network_source import load_network
+from pyspk.diarization.segmenters import GivenSegments, Spans, checked_segments, segmenter_for
 from pyspk.inference.audio_inputs import Audio, as_recordings, is_list_of_recordings, name_of, sample_blocks
 from pyspk.inference.decision import Identification, Verification
 from pyspk.inference.enrolments import new_name
@@ -50,6 +51,7 @@ class SpeakerModel:
     def __init__(self, model: LoadedModel) -> None:
         self._model, self.directory = model, model.directory
         self._recognisers = lru_cache(_DIRECTORIES_IN_MEMORY)(partial(Recogniser, model))
+        self._segmentation_networks = lru_cache(_DIRECTORIES_IN_MEMORY)(load_network)
 
     @property
     def sample_rate(self) -> int:
@@ -221,13 +223,16 @@ class SpeakerModel:
         method: str = "centroid",
         scoring: str = "cosine",
         threshold: float | None = None,
-        max_pause: float = MAX_PAUSE_SECONDS,
+        max_pause: float | None = None,
+        segmentation: PathLike | None = None,
         progress: bool = False,
-    ) -> list[Turn]:
-        """Who spoke when: turns of (start, end, speaker) in time order, in seconds. Without speech there are none.
+    ) -> Diarization:
+        """Who spoke when: a list of (start, end, speaker) turns, in seconds. Without speech there are none.
+
+        Its `speakers` have each one's embedding and speaking time, and its `transcript` says who said which word.
 
         Args:
-            audio: One recording. Its channels are mixed, unless the model was loaded with a `channel`.
+            audio: One recording. All its channels are used, unless the model was loaded with a `channel`.
             sample_rate: That of samples in an array. By default it is the model's own.
             num_speakers: The number of speakers, if it is known.
             min_speakers: The least that it can be.
@@ -237,18 +242,44 @@ class SpeakerModel:
             method: "centroid", "ahc", "spectral" or "vbx".
             scoring: "cosine", "plda" or "relation", for ahc and spectral.
             threshold: The least score of one speaker, for centroid and ahc. A higher one finds more speakers.
-            max_pause: A speaker's pause up to this long is part of their turn. Given `segments` are never joined.
+            max_pause: A speaker's pause up to this long, by default 0.3 s, is part of their turn.
+            segmentation: The segmentation network's file or hf:// name, or "silero". By default pyannote's is fetched.
             progress: Show progress bars on a terminal.
         """
         from pyspk.diarization.clustering import Clustering  # SciPy is slow to import, and verifying needs none.
         from pyspk.diarization.diarizer import Diarizer
 
         count = SpeakerCount.given(num_speakers, min_speakers, max_speakers)
-        segmenter = SileroSegmenter(max_pause) if segments is None else GivenSegments.checked(segments)
-        gallery = None if enrolments is None else self._model.gallery(Path(enrolments))
-        diarizer = Diarizer(self._model, segmenter, Clustering(method, scoring, threshold), gallery, progress)
+        clustering, spans = (
+            Clustering(method, scoring, threshold),
+            None if segments is None else checked_segments(segments),
+        )
+        network = self._segmentation_networks(None if segmentation is None else os.fspath(segmentation))
+        detector = segmenter_for(network, max_pause)
+        segmenter = detector if spans is None else GivenSegments(spans, detector)
+        recogniser = None if enrolments is None else self._recogniser(enrolments)
+        diarizer = Diarizer(self._model, segmenter, clustering, recogniser, progress)
         loader = diarizer.loader()
-        turns = diarizer(sample_blocks(self._one_recording(audio), sample_rate, loader), name_of(audio), count)
-        for note in loader.notes:
+        found = diarizer(sample_blocks(self._one_recording(audio), sample_rate, loader), name_of(audio), count)
+        for note in (*found.notes, *loader.notes):
             log.info("%s: %s", name_of(audio), note)
-        return turns
+        return Diarization(found.turns, found.voices)
+
+    def link(
+        self, diarizations: Sequence[Diarization], *, enrolments: PathLike | None = None, threshold: float | None = None
+    ) -> list[Diarization]:
+        """Copies of what `diarize` returned for several recordings, in which a voice has the same label in all.
+
+        Args:
+            diarizations: One for each recording, from this model.
+            enrolments: Those that `diarize` was given, whose names then stay.
+            threshold: The least cosine of one voice. A higher one links fewer.
+        """
+        from pyspk.diarization.linking import LinkSettings, linked_names
+
+        if not all(isinstance(each, Diarization) for each in diarizations):
+            raise UserError("link takes a list of what diarize returns, one for each recording.")
+        voices = [{name: self._voice_of(one) for name, one in each.speakers.items()} for each in diarizations]
+        enrolled = () if enrolments is None else self._recogniser(enrolments).enrolments
+        names = linked_names(self._model, voices, enrolled, LinkSettings.given(threshold))
+        return [each.renamed(own) for each, own in zip(diarizations, names, strict=True)]

@@ -10,6 +10,7 @@ from pyspk.cli.common import (
     COUNT,
     DIRECTORY,
     FILE,
+    MODEL,
     PATH,
     device_option,
     job_options,
@@ -47,18 +48,27 @@ _unused_job_options = stacked(
     "--scoring", type=click.Choice(["cosine", "plda", "relation"]), default="cosine", help="For ahc and spectral."
 )
 @click.option("--threshold", type=float, help="For centroid and ahc. A higher one finds more speakers.")
-@click.option("--max-pause", type=_SECONDS, default=1.5, help="A longer pause, in seconds, ends a turn.")
+@click.option("--max-pause", type=_SECONDS, help="A longer pause, in seconds, ends a turn.  [default: 0.3]")
+@click.option(
+    "--segmentation",
+    metavar="SOURCE|silero",
+    help="The network's ONNX file, or hf://OWNER/NAME.  [default: pyannote's]",
+)
+@click.option("--transcript", type=_EXISTING, help="Whisper's JSON, SRT, WebVTT or CTM, or a folder of them.")
+@click.option("--link", is_flag=True, help="Give a voice the same label in all the recordings.")
+@click.option("--link-threshold", type=float, help="The least cosine of one voice. It implies --link.  [default: 0.5]")
 @_html_option
-@click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: all, mixed]")
+@click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: all]")
 @device_option
 @path_root_option
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL)
 @click.argument("source", metavar="INPUT", type=_EXISTING)
-@click.argument("out", metavar="OUT.rttm", type=PATH)
+@click.argument("out", type=PATH)
 def diarize(model: Path, source: Path, out: Path, **options: Any) -> None:
     """Tell who spoke when in a file, a folder of audio or a data directory.
 
-    A data directory's own segments and reco2num_spk are used. A damaged recording does not stop the others.
+    OUT's suffix chooses .json, .srt, .vtt or .txt, and any other name gets RTTM. A {} in its name stands for the
+    recording. A data directory's own segments and reco2num_spk are used. A damaged recording does not stop the others.
     """
     from pyspk.steps.diarize import DiarizeOptions, diarize
 
@@ -139,7 +149,7 @@ def vad_to_segments(data: Path, out: Path, **options: Any) -> None:
 @job_options
 @device_option
 @path_root_option
-@click.argument("model", type=DIRECTORY)
+@click.argument("model", type=MODEL)
 @click.argument("data", type=DIRECTORY)
 @click.argument("out", type=PATH)
 def extract_windows(

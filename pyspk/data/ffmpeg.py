@@ -103,13 +103,13 @@ class _Track:
         longest_gap = _RESET_SECONDS if self._format in _FORMATS_WITH_RESETS else math.inf
         origin = clock = (self._container.start_time or 0) / av.time_base
         for frame in frames:
-            gap = 0 if frame.pts is None else frame.time - clock
+            gap = 0 if frame.time is None else frame.time - clock
             if not -_MAX_OVERLAP_SECONDS < gap < longest_gap:
                 origin, clock = origin + gap, clock + gap
             elif gap < -_JITTER_SECONDS:  # The sound card ran faster than the clock.
                 continue
             elif gap > _JITTER_SECONDS:
-                check_length(frame.time - origin)
+                check_length(clock + gap - origin)
                 yield gap
                 clock += gap
             yield frame

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
+from pyspk.diarization.counts import SpeakerCount
 from pyspk.util.arrays import Array
 
 _NO_MERGES = np.zeros((0, 4))
@@ -50,3 +51,23 @@ class Tree:
         for step in reversed(range(self.points - count)):
             root[self.merges[step]] = root[self.points + step]
         return np.unique(root[: self.points], return_inverse=True)[1]
+
+    def speakers(self, threshold: float, count: SpeakerCount, weights: Array, least_weight: float) -> Array:
+        """Labels (points,) for the cut at `threshold` or, if `count` forbids that, the nearest cut that it allows.
+
+        Stray points split off first. A cluster whose `weights` sum to under `least_weight` gets the label -1.
+        """
+
+        def without_strays(clusters: int) -> Array:
+            labels = self.cut(clusters)
+            sums = np.bincount(labels, weights)
+            is_large = sums >= min(least_weight, sums.max())
+            return np.where(is_large, np.cumsum(is_large) - 1, -1)[labels]
+
+        start = self.count_at(threshold)
+        labels = without_strays(start)
+        if count.allows(found := labels.max() + 1):
+            return labels
+        wanted = count.nearest(found)
+        cuts = map(without_strays, range(start, self.points + 1) if wanted > found else range(start, 0, -1))
+        return next((labels for labels in cuts if labels.max() + 1 == wanted), self.cut(wanted))

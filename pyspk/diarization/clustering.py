@@ -1,14 +1,15 @@
 """The ways to tell which windows share a speaker."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pyspk.diarization.agglomerative import Tree
-from pyspk.diarization.centroids import alike_pairs, merge_centroids, reassign, scatter_of, small_clusters
+from pyspk.diarization.centroids import Centroids, CentroidSettings
 from pyspk.diarization.counts import SpeakerCount
-from pyspk.diarization.vbx import VbxSettings, plda_space, vbx
+from pyspk.diarization.neighbours import Neighbours
+from pyspk.diarization.vbx import VbxSettings, initial_labels, plda_space, vbx
 from pyspk.diarization.windows import Windows, all_pairs
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.scorers import Scorer
@@ -17,14 +18,27 @@ from pyspk.util.errors import UserError, nearest
 
 METHODS = ("centroid", "ahc", "spectral", "vbx")
 SCORINGS = ("cosine", "plda", "relation")
-# Scoring all pairs takes the square of this in time and memory, so a long recording is sampled evenly.
-_MOST_COMPARED_WINDOWS = 1000
-_LEAST_CLUSTER_WINDOWS = 4
-# AHC stops part of the way from the scores of strangers to those of one speaker, and well below the latter.
-_STRANGER_QUANTILE, _SHARE_OF_THE_WAY, _LEAST_DEVIATIONS = 0.25, 0.5, 2.0
-_UPPER_DEVIATION_QUANTILE = 0.84
-_VBX_WITH_PLDA = VbxSettings(fa=0.2, fb=7, loop_probability=0.8)
-_VBX_WITHOUT_PLDA = VbxSettings(fa=0.2, fb=4, loop_probability=0.8)
+
+
+@dataclass(frozen=True)
+class PairSettings:
+    """For ahc and spectral, which score all pairs of windows.
+
+    most_windows: a long recording is sampled evenly, since time and memory grow with the square of this.
+    least_seconds: shorter windows are not scored, and go to the nearest speaker in the end.
+    share_of_the_way: AHC stops this far along from the scores of impostors (`impostor_quantile` of all pairs) to those
+        of one speaker, and at least `least_deviations` below the latter.
+    """
+
+    most_windows: int = 1000
+    least_seconds: float = 1.0
+    impostor_quantile: float = 0.25
+    share_of_the_way: float = 0.5
+    least_deviations: float = 2.0
+
+
+_LEAST_PAIRS = 4
+_ONE_DEVIATION_QUANTILE = 0.84
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,10 @@ class Clustering:
     method: str = "centroid"
     scoring: str = "cosine"
     threshold: float | None = None
+    centroids: CentroidSettings = field(default_factory=CentroidSettings)
+    pairs: PairSettings = field(default_factory=PairSettings)
+    vbx_with_plda: VbxSettings = field(default=VbxSettings(fa=0.2, fb=7, loop_probability=0.8))
+    vbx_without_plda: VbxSettings = field(default=VbxSettings(fa=0.2, fb=4, loop_probability=0.8))
 
     def __post_init__(self) -> None:
         for name, value, valid in (("method", self.method, METHODS), ("scoring", self.scoring, SCORINGS)):
@@ -55,67 +73,57 @@ class Clustering:
             return np.zeros(len(windows), int)
         if len(windows) <= count.least:
             return np.arange(len(windows))
-        directions = Windows(windows.times, unit_length(backend.centre(windows.embeddings.astype(np.float64))))
-        if self.method == "centroid" or (self.method == "vbx" and len(windows) < _LEAST_CLUSTER_WINDOWS):
-            return merge_centroids(directions, count, self.threshold)
+        directions = replace(windows, embeddings=unit_length(backend.centre(windows.embeddings.astype(np.float64))))
+        is_own_threshold = self.method == "centroid" and self.threshold is not None
+        settings = replace(self.centroids, threshold=self.threshold) if is_own_threshold else self.centroids  # type: ignore[arg-type]
+        centroids = Centroids(directions, settings)
+        if self.method == "centroid" or (self.method == "vbx" and len(windows) < _LEAST_PAIRS):
+            return centroids.cluster(count)
         if self.method == "vbx":
-            return _by_vbx(windows, directions, count, backend)
-        return self._by_pairs(windows, directions, count, scorer)
+            return self._by_vbx(windows, directions, centroids, count, backend)
+        return centroids.assign(self._by_pairs(windows, centroids, count, scorer), count)
 
-    def _by_pairs(self, windows: Windows, directions: Windows, count: SpeakerCount, scorer: Scorer) -> Array:
-        """Cluster the long windows by the scores of all pairs. Then each window goes to the nearest cluster."""
-        rows = windows.long_rows(at_least=count.least + 1)
-        size = min(len(rows), max(_MOST_COMPARED_WINDOWS, count.least))
+    def _by_pairs(self, windows: Windows, centroids: Centroids, count: SpeakerCount, scorer: Scorer) -> Array:
+        """Labels (n,), with -1 for the windows that were not scored, or are strays."""
+        rows = windows.solo_rows(count.least + 1, self.pairs.least_seconds)
+        size = min(len(rows), max(self.pairs.most_windows, count.least))
         rows = rows[np.linspace(0, len(rows) - 1, size).round().astype(int)]
-        scores = all_pairs(scorer, windows.embeddings[rows])
-        labels = np.full(len(windows), -1)
+        scores, labels = all_pairs(scorer, windows.embeddings[rows]), np.full(len(windows), -1)
         if self.method == "spectral":
             from pyspk.diarization.spectral import nme_spectral  # scikit-learn is slow to import.
 
             labels[rows] = nme_spectral(scores, count)
-        else:
-            threshold = _usual_threshold(scores, directions[rows]) if self.threshold is None else self.threshold
-            labels[rows] = _ahc(scores, count, threshold)
-        return reassign(directions, labels, count.least)
-
-
-def _usual_threshold(scores: Array, directions: Windows) -> float:
-    """From the `scores` (n, n) of a recording's windows, on any scale."""
-    alike = scores[alike_pairs(directions, small_clusters(directions, least=1))]
-    if len(alike) < _LEAST_CLUSTER_WINDOWS:
-        return -math.inf
-    # Pairs that have two speakers after all do not disturb the upper half.
-    middle, upper = np.quantile(alike, [0.5, _UPPER_DEVIATION_QUANTILE])
-    strangers = np.quantile(scores, _STRANGER_QUANTILE)
-    return min(strangers + _SHARE_OF_THE_WAY * (middle - strangers), middle - _LEAST_DEVIATIONS * (upper - middle))
-
-
-def _ahc(scores: Array, count: SpeakerCount, threshold: float) -> Array:
-    """Average linkage splits off stray windows first. They are no speakers, and get the label -1."""
-    tree = Tree.by_average(scores)
-
-    def without_strays(clusters: int) -> Array:
-        labels = tree.cut(clusters)
-        is_large = np.bincount(labels) >= _LEAST_CLUSTER_WINDOWS
-        return np.where(is_large, np.cumsum(is_large) - 1, -1)[labels]
-
-    labels = without_strays(tree.count_at(threshold))
-    if count.allows(labels.max() + 1):
+            return labels
+        threshold = self._usual_threshold(scores, windows[rows]) if self.threshold is None else self.threshold
+        weights = windows.weights[rows] * windows.weights.sum() / windows.weights[rows].sum()
+        labels[rows] = Tree.by_average(scores).speakers(threshold, count, weights, centroids.least_weight)
         return labels
-    wanted = count.nearest(labels.max() + 1)
-    cuts = map(without_strays, range(wanted, len(scores)))
-    return next((labels for labels in cuts if labels.max() + 1 == wanted), tree.cut(wanted))
 
+    def _usual_threshold(self, scores: Array, windows: Windows) -> float:
+        """From the `scores` (n, n) of a recording's windows, on any scale."""
+        neighbours = Neighbours.of(windows)
+        alike = scores[neighbours.first, neighbours.second][neighbours.are_alike]
+        if len(alike) < _LEAST_PAIRS:  # A sample of a long recording has few neighbours.
+            alike = np.diagonal(scores, 1)
+        if len(alike) < _LEAST_PAIRS:
+            return -math.inf
+        # Pairs that have two speakers after all do not disturb the upper half.
+        middle, upper = np.quantile(alike, [0.5, _ONE_DEVIATION_QUANTILE])
+        impostors = np.quantile(scores, self.pairs.impostor_quantile)
+        part_way = impostors + self.pairs.share_of_the_way * (middle - impostors)
+        return min(part_way, middle - self.pairs.least_deviations * (upper - middle))
 
-def _by_vbx(windows: Windows, directions: Windows, count: SpeakerCount, backend: Backend) -> Array:
-    start = small_clusters(directions, count.least)
-    if backend.plda is not None:
-        labels = vbx(plda_space(backend, windows.embeddings), backend.plda.psi, start, _VBX_WITH_PLDA)
-    else:  # A model in which speakers and their windows spread equally in all directions.
-        dim, scatter = directions.embeddings.shape[1], scatter_of(directions, start)
-        psi = np.full(dim, (1 - scatter) / scatter)
-        labels = vbx(directions.embeddings * np.sqrt(dim / scatter), psi, start, _VBX_WITHOUT_PLDA)
-    if count.allows(found := labels.max() + 1):
-        return labels
-    # VBx cannot be told a count.
-    return merge_centroids(directions, SpeakerCount.given(int(count.nearest(found))))
+    def _by_vbx(
+        self, windows: Windows, directions: Windows, centroids: Centroids, count: SpeakerCount, backend: Backend
+    ) -> Array:
+        start = initial_labels(directions.embeddings)
+        if backend.plda is not None:
+            labels = vbx(plda_space(backend, windows.embeddings), backend.plda.psi, start, self.vbx_with_plda)
+        else:  # A model in which speakers and their windows spread equally in all directions.
+            dim, scatter = directions.embeddings.shape[1], 1 - centroids.window_cosine
+            psi = np.full(dim, (1 - scatter) / scatter)
+            labels = vbx(directions.embeddings * np.sqrt(dim / scatter), psi, start, self.vbx_without_plda)
+        if count.allows(found := labels.max() + 1):
+            return centroids.assign(labels, count)
+        # VBx cannot be told a count.
+        return centroids.cluster(SpeakerCount.given(int(count.nearest(found))))

@@ -1,9 +1,11 @@
 """What is known beforehand about the number of speakers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Self
 
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 MOST_SPEAKERS = 500
@@ -36,3 +38,18 @@ class SpeakerCount:
 
     def allows(self, count: int) -> bool:
         return self.nearest(count) == count
+
+    def shared_out(self, sides: Sequence[Array]) -> list[int]:
+        """How many speakers each side gets, from the speaking times of those that were found on it.
+
+        The briefest speakers go first, and more go to the side with the most speech for each.
+        """
+        times = [sorted(side, reverse=True) for side in sides]
+        wanted = self.nearest(sum(map(len, times)))
+        counts = [len(side) for side in times]
+        while sum(counts) > max(wanted, len(sides)):
+            crowded = (side for side, count in enumerate(counts) if count > 1)
+            counts[min(crowded, key=lambda side: times[side][counts[side] - 1])] -= 1
+        while sum(counts) < wanted:
+            counts[max(range(len(sides)), key=lambda side: sum(times[side]) / counts[side])] += 1
+        return counts

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,18 +79,30 @@ def open_recordings(source: Path, path_root: Path = Path()) -> Recordings:
     return Recordings(data["wav.scp"], list(files_behind(data)))
 
 
-def read_segments(path: Path) -> dict[str, Segment]:
-    table = read_table(path, TABLES["segments"])
+def _parsed(path: Path, key: str, value: str) -> Segment:
     try:
-        return {key: Segment.parse(key, value) for key, value in table.items()}
+        return Segment.parse(key, value)
     except UserError as error:
         raise UserError(f"{path}:{str(error).removeprefix('segments:')}") from None
+
+
+def read_segments(path: Path) -> dict[str, Segment]:
+    return {key: _parsed(path, key, value) for key, value in read_table(path, TABLES["segments"]).items()}
+
+
+def _given_segments(path: Path) -> Iterator[Segment]:
+    """A forced aligner gives some words no length. They hold no speech, and are passed over."""
+    for key, value in read_table(path, TABLES["segments"]).items():
+        with suppress(ValueError):
+            if float((fields := value.split())[1]) == float(fields[2]):
+                continue
+        yield _parsed(path, key, value)
 
 
 def read_given_speech(path: Path, recordings: Collection[str]) -> dict[str, GivenSpeech]:
     """For each of `recordings`. One without a line has no speech."""
     segments = defaultdict(list)
-    for segment in read_segments(path).values():
+    for segment in _given_segments(path):
         segments[segment.recording].append(segment)
     if not segments.keys() & set(recordings):
         raise UserError(

@@ -87,6 +87,7 @@ def write_rttm(path: Path, turns: Turns, channel: int = 1) -> None:
     def line(recording: str, turn: Turn) -> str:
         # Rounding the two ends, not the duration, keeps neighbours from overlapping.
         start, end = round(turn.start, 3), round(turn.end, 3)
-        return f"SPEAKER {recording} {channel} {start:.3f} {end - start:.3f} <NA> <NA> {turn.speaker} <NA> <NA>"
+        speaker = "_".join(turn.speaker.split())  # An enrolled name may hold spaces.
+        return f"SPEAKER {recording} {channel} {start:.3f} {end - start:.3f} <NA> <NA> {speaker} <NA> <NA>"
 
     write_lines(path, (line(recording, turn) for recording in sorted(turns) for turn in turns[recording]))

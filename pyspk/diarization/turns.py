@@ -1,9 +1,9 @@
-"""Speaker turns, and how labelled windows become them."""
+"""Speaker turns, how labelled windows become them, and who speaks at a given time."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from pyspk.util.errors import UserError
 # Times closer than this are one moment. Sums of decimal fractions are seldom exact.
 TIME_PRECISION = 1e-6
 MAX_SECONDS = 10_000_000
-# A speaker's pause up to this long is part of their turn.
-MAX_PAUSE_SECONDS = 1.5
-# The speech detector cuts off the soft beginnings and ends of words.
-_PADDING_SECONDS = 0.1
+# Where two speakers both cover a word, it goes to the one who talks more this near it.
+_CONTEXT_SECONDS, _CONTEXT_WEIGHT = 1.0, 0.5
 
 
 class Turn(NamedTuple):
@@ -27,7 +25,7 @@ class Turn(NamedTuple):
     speaker: str
 
 
-def parse_seconds(text: str | float, place: str) -> float:
+def parse_seconds(text: Any, place: str) -> float:
     """`place` says where the time stands, for the message."""
     try:
         seconds = float(text)
@@ -84,7 +82,50 @@ def turns_from_windows(windows: Array, speakers: Sequence[str], max_pause: float
     return [turn for turn in turns if turn.end - turn.start > TIME_PRECISION]
 
 
-def turns_of_detected_speech(windows: Array, speakers: Sequence[str], seconds: float, max_pause: float) -> list[Turn]:
-    """As `turns_from_windows`, for what a speech detector found in a recording of `seconds`."""
-    padded = np.clip(windows + np.array([-_PADDING_SECONDS, _PADDING_SECONDS]), 0, seconds)
-    return turns_from_windows(padded, speakers, max_pause)
+def joined_turns(turns: Iterable[Turn], max_pause: float = 0.0) -> list[Turn]:
+    """In time order. A speaker's turns become one over a pause of at most `max_pause`, whoever else talks in it."""
+    by_speaker = spans_by_speaker(turns).items()
+    return sorted(Turn(a, b, name) for name, spans in by_speaker for a, b in join_spans(spans, max_pause).tolist())
+
+
+def _share_covered(spans: Array, times: Array) -> Array:
+    """(n,): how much of each (start, end) of `times` (n, 2) the disjoint `spans` cover."""
+    seconds_so_far = np.repeat(np.append(0, np.cumsum(np.diff(spans))), 2)[1:-1]
+    covered = np.diff(np.interp(times, spans.ravel(), seconds_so_far))
+    return (covered / np.maximum(np.diff(times), TIME_PRECISION))[:, 0]
+
+
+def _distance(spans: Array, times: Array) -> Array:
+    """(n,): the seconds from each of `times` (n, 2) to the nearest of the spans."""
+    starts, ends = np.append(spans[:, 0], np.inf), np.append(spans[:, 1], -np.inf)
+    following = np.searchsorted(spans[:, 1], times[:, 0])
+    return np.maximum(np.minimum(starts[following] - times[:, 1], times[:, 0] - ends[following - 1]), 0)
+
+
+def speakers_at(times: Array, turns: Sequence[Turn]) -> list[str | None]:
+    """For each (start, end) of `times` (n, 2): the speaker who covers most of it, or else the nearest."""
+    context = times + np.array([-_CONTEXT_SECONDS, _CONTEXT_SECONDS])
+    speakers, best = np.full(len(times), None), np.full(len(times), -np.inf)
+    for speaker, spans in spans_by_speaker(turns).items():
+        distance = _distance(spans, times)
+        covered = _share_covered(spans, times) + _CONTEXT_WEIGHT * _share_covered(spans, context)
+        scores = np.where(distance > 0, -distance, covered)
+        speakers[scores > best], best = speaker, np.maximum(scores, best)
+    return speakers.tolist()
+
+
+def turns_within(turns: Sequence[Turn], spans: Array, word_seconds: float) -> list[Turn]:
+    """Make the `turns` cover exactly the disjoint `spans` (n, 2). A span of up to `word_seconds` gets one speaker."""
+    is_word = spans[:, 1] - spans[:, 0] <= word_seconds
+    long, cut = spans[~is_word], list[Turn]()
+    for start, end, speaker in turns:
+        touched = long[np.searchsorted(long[:, 1], start, "right") : np.searchsorted(long[:, 0], end)]
+        cut += [Turn(a, b, speaker) for a, b in np.clip(touched, start, end).tolist()]
+    covered = join_spans(turn[:2] for turn in cut).ravel()
+    edges = np.unique([*long.ravel(), *covered])
+    pieces = np.column_stack([edges[:-1], edges[1:]])
+    middles = pieces.mean(axis=1)
+    is_left = (np.searchsorted(long.ravel(), middles) % 2 == 1) & (np.searchsorted(covered, middles) % 2 == 0)
+    rest = np.concatenate([spans[is_word], pieces[is_left]])
+    named = zip(rest.tolist(), speakers_at(rest, turns), strict=True)
+    return joined_turns([*cut, *(Turn(a, b, speaker) for (a, b), speaker in named if speaker)])

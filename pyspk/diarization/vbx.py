@@ -1,10 +1,12 @@
 """VBx (Landini et al., 2022): a Bayesian hidden Markov model whose states are speakers."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
+from pyspk.diarization.agglomerative import Tree
 from pyspk.diarization.hmm import forward_backward
 from pyspk.scoring.backend import Backend, check_dim
 from pyspk.util.arrays import Array, unit_length
@@ -12,6 +14,7 @@ from pyspk.util.arrays import Array, unit_length
 _MAX_ITERATIONS = 40
 _TOLERANCE = 1e-4
 _INITIAL_SHARPNESS = 5.0
+_BLOCK_WINDOWS, _WINDOWS_A_CLUSTER, _CLUSTERS_A_BLOCK = 2000, 6, (6, 25)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ def plda_space(backend: Backend, embeddings: Array) -> Array:
     variance = (np.linalg.inv(plda.transform) ** 2 * (1 + plda.psi)).sum()
     length = np.sqrt(variance + plda.mean @ plda.mean)
     return (length * unit_length(projected) - plda.mean) @ plda.transform.T
+
+
+def initial_labels(directions: Array) -> Array:
+    """(windows,): many more clusters than speakers, since VBx can only remove some. They are found block by block."""
+    labels = np.zeros(0, int)
+    for block in np.array_split(directions, math.ceil(len(directions) / _BLOCK_WINDOWS)):
+        count = np.clip(len(block) // _WINDOWS_A_CLUSTER, *_CLUSTERS_A_BLOCK)
+        labels = np.append(labels, labels.max(initial=-1) + 1 + Tree.by_ward(block).cut(count))
+    return labels
 
 
 def vbx(vectors: Array, psi: Array, labels: Array, settings: VbxSettings) -> Array:

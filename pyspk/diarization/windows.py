@@ -1,18 +1,22 @@
 """Cutting speech into the short windows that are embedded."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from pyspk.diarization.turns import TIME_PRECISION
 from pyspk.scoring.scorers import Scorer
-from pyspk.util.arrays import Array, group_rows
+from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 WINDOW_SECONDS = 1.5
 PERIOD_SECONDS = 0.75
-_LONG_WEIGHT = 2 / 3
+UNKNOWN_SPEAKER = -1
+_OVERLAPPED_WEIGHT = 0.2
 # The ids of Kaldi's windows count centiseconds.
 _SHORTEST_PERIOD = 0.01
 # A window or a step may be this much longer, to save a window that would add little.
@@ -36,38 +40,77 @@ def all_pairs(scorer: Scorer, embeddings: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Speech that a segmenter takes for one speaker's. All times are (start, end) in seconds.
+
+    spans: (m, 2), the audio to embed. It leaves out pauses and overlap, unless all of it `is_overlapped`.
+    windows: (n, 2), what each window stands for in the recording.
+    parts: (n, 2), what each window embeds of the joined spans.
+    local_speaker: stretches with the same one, close in time, probably have the same speaker.
+    """
+
+    spans: Array
+    windows: Array
+    parts: Array
+    local_speaker: int = UNKNOWN_SPEAKER
+    is_overlapped: bool = False
+
+
+@dataclass(frozen=True)
 class Windows:
-    """A recording's windows in time order: their (start, end) `times` (n, 2), and their `embeddings` (n, dim)."""
+    """A recording's windows by their start: (start, end) `times` (n, 2), `embeddings` (n, dim), and (n,) of the rest.
+
+    seconds: of the audio that is embedded.
+    shares: the seconds that count for each, where windows embed some of the same audio.
+    stretches: the number of the stretch that each is from.
+    """
 
     times: Array
     embeddings: Array
+    seconds: Array
+    shares: Array
+    stretches: Array
+    local_speakers: Array
+    is_overlapped: Array
+
+    @classmethod
+    def of(cls, stretches: Sequence[Stretch], embeddings: Array) -> Self:
+        """`embeddings` are in the order of the stretches' windows."""
+        seconds = [np.diff(each.parts)[:, 0] for each in stretches]
+        shares = [own * np.diff(each.spans).sum() / own.sum() for own, each in zip(seconds, stretches, strict=True)]
+        times = np.concatenate([each.windows for each in stretches])
+        owners = np.repeat(np.arange(len(stretches)), list(map(len, seconds)))
+        windows = cls(
+            times,
+            embeddings,
+            np.concatenate(seconds),
+            np.concatenate(shares),
+            owners,
+            np.array([each.local_speaker for each in stretches])[owners],
+            np.array([each.is_overlapped for each in stretches])[owners],
+        )
+        return windows[np.argsort(times[:, 0], kind="stable")]
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Array | slice) -> "Windows":
-        return Windows(self.times[rows], self.embeddings[rows])
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(*(getattr(self, each.name)[rows] for each in fields(self)))
+
+    @cached_property
+    def weights(self) -> Array:
+        """(n,): what each adds to a centroid, in seconds."""
+        return self.shares * np.where(self.is_overlapped, _OVERLAPPED_WEIGHT, 1)
 
     @property
-    def weights(self) -> Array:
-        """(n,): how much each window's embedding can be trusted. A whole window has 1."""
-        return np.minimum((self.times[:, 1] - self.times[:, 0]) / WINDOW_SECONDS, 1)
+    def reliabilities(self) -> Array:
+        """(n,): how much each embedding can be trusted. A complete window without overlap has 1."""
+        return np.minimum(self.seconds / WINDOW_SECONDS, 1) * np.where(self.is_overlapped, _OVERLAPPED_WEIGHT, 1)
 
-    def long_rows(self, at_least: int) -> Array:
-        """The windows that are long enough to found a speaker or, if there are too few, all."""
-        rows = np.flatnonzero(self.weights >= _LONG_WEIGHT)
+    def solo_rows(self, at_least: int, least_seconds: float = 0) -> Array:
+        """The windows with so much speech and no overlap or, if there are too few, all."""
+        rows = np.flatnonzero(~self.is_overlapped & (self.seconds >= least_seconds))
         return rows if len(rows) >= at_least else np.arange(len(self))
-
-    def neighbours(self, labels: Array) -> tuple[Array, Array]:
-        """The rows of long windows, and of the next one in the same cluster that shares no audio with each."""
-        long, pairs = self.long_rows(at_least=3), []
-        for cluster in group_rows(labels[long]):
-            rows = long[cluster]
-            following = np.searchsorted(self.times[rows, 0], self.times[rows, 1] - TIME_PRECISION)
-            exists = following < len(rows)
-            pairs.append([rows[exists], rows[following[exists]]])
-        first, second = np.hstack(pairs)
-        return first, second
 
 
 @dataclass(frozen=True)

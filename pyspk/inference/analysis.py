@@ -10,6 +10,7 @@ from pyspk.features.frontend import Frontend
 from pyspk.features.options import Listener
 from pyspk.features.silero import SileroOptions, SpeechProbabilities
 from pyspk.features.spectral import extractor_for
+from pyspk.inference.local_speakers import LocalSpeakerFinder, LocalSpeakers, SegmentationNetwork
 from pyspk.inference.quality import Quality, QualityMeter
 from pyspk.util.arrays import Array
 
@@ -19,7 +20,7 @@ class Analysis:
     """A recording of `seconds`, with its raw `features` (frames, dim).
 
     voiced: (frames,), the frames that the model's own VAD keeps, if it has one.
-    speech_probabilities: Silero's, one for each of its windows. This and `quality` are None unless asked for.
+    speech_probabilities: Silero's, one for each of its windows. This and the rest are None unless asked for.
     """
 
     seconds: float
@@ -28,6 +29,7 @@ class Analysis:
     voiced: Array | None
     speech_probabilities: Array | None = None
     quality: Quality | None = None
+    local_speakers: LocalSpeakers | None = None
 
     def frames(self, start: float, end: float) -> slice:
         return frames_between(start, end, self.frames_per_second, len(self.features))
@@ -40,7 +42,14 @@ def frames_between(start: float, end: float, frames_per_second: float, total: in
     return slice(first, first + length)
 
 
-def analyse(blocks: Iterable[Array], frontend: Frontend, *, speech: bool = False, quality: bool = False) -> Analysis:
+def analyse(
+    blocks: Iterable[Array],
+    frontend: Frontend,
+    *,
+    speech: bool = False,
+    quality: bool = False,
+    segmentation: SegmentationNetwork | None = None,
+) -> Analysis:
     """From consecutive blocks of samples. Silero runs once, for the model's VAD, `speech` and `quality` together."""
     options, vad = frontend.audio_options(), frontend.vad
     silero_vad = vad if type(vad) is SileroOptions else None
@@ -50,6 +59,7 @@ def analyse(blocks: Iterable[Array], frontend: Frontend, *, speech: bool = False
     listeners: list[Listener | SpeechProbabilities | QualityMeter] = [
         listener for listener in (other_vad, silero, meter) if listener
     ]
+    finder = LocalSpeakerFinder(segmentation, options.rate) if segmentation else None
     samples = 0
 
     def shared_blocks() -> Iterator[Array]:
@@ -57,12 +67,16 @@ def analyse(blocks: Iterable[Array], frontend: Frontend, *, speech: bool = False
         for block in blocks:
             for listener in listeners:
                 listener.hear(block)
+            if finder:
+                finder.add(block)
             samples += len(block)
             yield block
 
     features, log_energy = extractor_for(options)(shared_blocks())
     voiced = other_vad.decide(log_energy) if other_vad else None
     analysis = Analysis(samples / options.rate, options.rate / options.shift_samples, features, voiced)
+    if finder:
+        analysis = dataclasses.replace(analysis, local_speakers=finder.finish())
     if silero is None:
         return analysis
     probabilities = silero.finish()

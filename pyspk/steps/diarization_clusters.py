@@ -11,14 +11,12 @@ import numpy as np
 
 from pyspk.data.datadir import DataDir, Segment
 from pyspk.diarization.agglomerative import Tree
-from pyspk.diarization.centroids import small_clusters
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.dense_plda import dense_plda_scores
 from pyspk.diarization.inputs import read_segments, read_speaker_counts
 from pyspk.diarization.rttm import write_rttm
 from pyspk.diarization.turns import Turn, turns_from_windows
-from pyspk.diarization.vbx import VbxSettings, plda_space, vbx
-from pyspk.diarization.windows import Windows
+from pyspk.diarization.vbx import VbxSettings, initial_labels, plda_space, vbx
 from pyspk.jobs.outputs import Outputs, writing_file
 from pyspk.kaldi.tables import ark_and_scp, read_array, write_arrays
 from pyspk.kaldi.text_tables import read_table, write_table
@@ -135,7 +133,7 @@ def cluster_by_vbx(backend_dir: Path, xvectors: Path, target: Path, settings: Vb
     for keys in windows.by_recording.values():
         keys = sorted(keys, key=lambda key: windows.segments[key].start)
         embeddings = vectors.values[[vectors.rows[key] for key in keys]]
-        start = small_clusters(Windows(windows.times(keys), unit_length(backend.project(embeddings))), least=1)
+        start = initial_labels(unit_length(backend.project(embeddings)))
         clusters = vbx(plda_space(backend, embeddings), backend.plda.psi, start, settings)
         labels |= dict(zip(keys, (clusters + 1).tolist(), strict=True))
     reads = [windows.path, xvectors / "xvector.scp", *(backend_dir / name for name in BACKEND_FILES)]

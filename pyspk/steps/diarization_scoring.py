@@ -28,10 +28,10 @@ def score_rttm(
     marks = read_marks(reference)
     comparisons = compare_recordings(true_turns, found_turns, regions, options.collar, options.skip_overlap, marks)
     if timeline:
-        from pyspk.report.timeline import write_timeline
+        from pyspk.report.timeline import Page, write_timeline
 
         inputs = [path for path in (reference, hypothesis, options.uem) if path]
         files = [file for path in inputs for file in (path, *path.glob("*.rttm"), *path.glob("*.uem"))]
         with writing_file(timeline, files) as path:
-            write_timeline(path, found_turns, true_turns, comparisons, options.describe())
+            write_timeline(path, Page(timeline, found_turns, true_turns, comparisons, options.describe()))
     return comparisons

@@ -1,14 +1,15 @@
-"""The step that diarizes recordings into an RTTM file."""
+"""The step that diarizes recordings, and gives their transcripts speakers."""
 
 import dataclasses
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from pyspk.data.audio import AUDIO_SUFFIXES, AudioError
+from pyspk.data.audio import AudioError
 from pyspk.diarization.clustering import Clustering
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.diarizer import Diarizer
@@ -20,15 +21,23 @@ from pyspk.diarization.inputs import (
     read_given_speech,
     read_speaker_counts,
 )
-from pyspk.diarization.rttm import write_rttm
-from pyspk.diarization.segmenters import GivenSegments, SileroSegmenter
-from pyspk.diarization.turns import MAX_PAUSE_SECONDS, Turn
+from pyspk.diarization.linking import LinkSettings, check_linkable, linked_names
+from pyspk.diarization.network_source import load_network
+from pyspk.diarization.result import Diarized
+from pyspk.diarization.rttm import Turns
+from pyspk.diarization.segmenters import GivenSegments, segmenter_for
+from pyspk.diarization.transcripts.reading import read_transcripts, transcript_files
+from pyspk.diarization.transcripts.segments import Segment, with_speakers
 from pyspk.inference.loaded_model import LoadedModel
-from pyspk.jobs.outputs import check_output_file, writing_file
+from pyspk.inference.recogniser import Recogniser
+from pyspk.inference.voices import Voice
 from pyspk.model.card import model_files
+from pyspk.steps.diarization_outputs import DiarizationOutputs
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
+# Whisper often runs on a little after the end.
+_LATE_TRANSCRIPT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,11 @@ class DiarizeOptions:
     method: str = "centroid"
     scoring: str = "cosine"
     threshold: float | None = None
-    max_pause: float = MAX_PAUSE_SECONDS
+    max_pause: float | None = None
+    segmentation: str | None = None
+    transcript: Path | None = None
+    link: bool = False
+    link_threshold: float | None = None
     html: Path | None = None
     channel: int | None = None
     device: str = "auto"
@@ -67,58 +80,85 @@ def _counts_file(source: Path, options: DiarizeOptions) -> Path | None:
 
 def _diarize_one(
     diarizer: Diarizer, recording: str, audio: str | Path, count: SpeakerCount, given: GivenSpeech | None
-) -> list[Turn]:
+) -> Diarized:
     if given:
-        diarizer = dataclasses.replace(diarizer, segmenter=GivenSegments(given.spans))
+        diarizer = dataclasses.replace(diarizer, segmenter=GivenSegments(given.spans, diarizer.segmenter))
     loader = diarizer.loader(given.channel if given else None)
-    turns = diarizer(loader.stream(audio), recording, count)
-    speakers = len({turn.speaker for turn in turns})
-    found = f"{speakers} speaker{'s' * (speakers > 1)}, {len(turns)} turn{'s' * (len(turns) > 1)}"
-    log.info("%s: %s", recording, "; ".join([found if turns else "no speech", *loader.notes]))
-    return turns
+    result = diarizer(loader.stream(audio), recording, count)
+    speakers, turns = len(result.names), len(result.turns)
+    found = f"{speakers} speaker{'s' * (speakers > 1)}, {turns} turn{'s' * (turns > 1)}"
+    log.info("%s: %s", recording, "; ".join([found if turns else "no speech", *result.notes, *loader.notes]))
+    return result
+
+
+def _diarizer(model_dir: Path, options: DiarizeOptions) -> Diarizer:
+    clustering = Clustering(options.method, options.scoring, options.threshold)
+    model = LoadedModel(model_dir, options.device, options.channel)
+    recogniser = Recogniser(model, options.enrolments) if options.enrolments else None
+    segmenter = segmenter_for(load_network(options.segmentation), options.max_pause)
+    return Diarizer(model, segmenter, clustering, recogniser, progress=True)
+
+
+def _linked(diarizer: Diarizer, turns: Turns, voices: Sequence[Mapping[str, Voice]], settings: LinkSettings) -> Turns:
+    enrolled = diarizer.recogniser.enrolments if diarizer.recogniser else ()
+    names = linked_names(diarizer.model, voices, enrolled, settings)
+    log.info("Speakers in all: %d", len({name for own in names for name in own.values()}))
+    return {
+        recording: [turn._replace(speaker=own[turn.speaker]) for turn in turns[recording]]
+        for recording, own in zip(turns, names, strict=True)
+    }
+
+
+def _warn_if_longer(transcript: Sequence[Segment], recording: str, seconds: float) -> None:
+    if (last := max((segment.start for segment in transcript), default=0)) > seconds + _LATE_TRANSCRIPT_SECONDS:
+        log.warning(
+            "%s lasts %.0f s, but its transcript goes on at %.0f s. Is it the right one?", recording, seconds, last
+        )
 
 
 def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions) -> None:
     """Recordings that cannot be read are listed, and refused only once the others are written."""
     count = SpeakerCount.given(options.num_speakers, options.min_speakers, options.max_speakers)
     recordings = open_recordings(source, options.path_root)
+    if links := options.link or options.link_threshold is not None:
+        check_linkable(len(recordings.audio))
+    link_settings = LinkSettings.given(options.link_threshold)
     segments_file, counts_file = options.segments or _own_table(source, "segments"), _counts_file(source, options)
     speech = read_given_speech(segments_file, recordings.audio) if segments_file else {}
     known = read_speaker_counts(counts_file, recordings.audio) if counts_file else {}
     counts = {recording: SpeakerCount.given(number) for recording, number in known.items()}
+    transcripts = read_transcripts(options.transcript, recordings.audio) if options.transcript else {}
     reads = [*recordings.files, *model_files(model_dir), *filter(None, [segments_file, counts_file])]
-    for output in filter(None, [target, options.html]):
-        if output.suffix.lower() in AUDIO_SUFFIXES:
-            raise UserError(f"the output {output} is named like audio. To diarize several files, give their folder.")
-        check_output_file(output, reads)
-    if options.html and options.html.resolve() == target.resolve():
-        raise UserError(f"{target} cannot be both the RTTM file and the timeline.")
-    model = LoadedModel(model_dir, options.device, options.channel)
-    gallery = model.gallery(options.enrolments) if options.enrolments else None
-    clustering = Clustering(options.method, options.scoring, options.threshold)
-    diarizer = Diarizer(model, SileroSegmenter(options.max_pause), clustering, gallery, progress=True)
+    reads += transcript_files(options.transcript) if options.transcript else []
+    reads += [Path(options.segmentation)] if options.segmentation and Path(options.segmentation).is_file() else []
+    outputs = DiarizationOutputs(target, options.html, recordings.audio, reads)
+    outputs.check()
+    if transcripts and not outputs.holds_text and not options.html:
+        log.warning("%s gets RTTM, which has no words. For them, name it .json, .srt, .vtt or .txt.", target)
+    diarizer = _diarizer(model_dir, options)
 
-    turns, failures = {}, {}
+    turns, voices, failures = {}, [], {}
     bar = tqdm(sorted(recordings.audio), "diarizing", unit="recording", leave=False, disable=None)
     with logging_redirect_tqdm([logging.getLogger("pyspk")]):
         for recording in bar:
             audio, own_count = recordings.audio[recording], counts.get(recording, count)
             try:
-                turns[recording] = _diarize_one(diarizer, recording, audio, own_count, speech.get(recording))
+                result = _diarize_one(diarizer, recording, audio, own_count, speech.get(recording))
             except AudioError as error:
                 if len(recordings.audio) == 1:
                     raise
                 failures[recording] = error
                 log.warning("Skipped %s: %s", recording, error)
+                continue
+            turns[recording] = result.turns
+            voices += [result.voices()] if links else []
+            _warn_if_longer(transcripts.get(recording, []), recording, result.seconds)
 
     if turns:
-        with writing_file(target, reads) as path:
-            write_rttm(path, turns)
-    if turns and options.html:
-        from pyspk.report.timeline import write_timeline
-
-        with writing_file(options.html, reads) as path:
-            write_timeline(path, turns)
+        named = _linked(diarizer, turns, voices, link_settings) if links else turns
+        outputs.write(
+            named, {name: with_speakers(own, named[name]) for name, own in transcripts.items() if name in named}
+        )
     if failures:
         others = f" The other {len(turns)} are in {target}." if turns else ""
         raise UserError(

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.conversations import write_conversations
+import pyspk
+from benchmarks.conversations import Conversation, write_conversations
 from pyspk.cli.main import run
 from tests.conftest import _lacking
 
@@ -24,6 +25,12 @@ def campplus(built_once):
 
 
 @pytest.fixture(scope="session")
+def loaded(campplus):
+    return pyspk.load(campplus)
+
+
+@pytest.fixture(scope="session")
 def talks(built_once, libri7):
-    """audio/talk00.wav has one speaker and audio/talk01.wav three. reference.rttm says who they are."""
-    return built_once("talks", lambda path: write_conversations(libri7 / "train", path, [1, 3], turns_a_speaker=2))
+    """audio/broadcast00.wav has one speaker and audio/call01.wav three. reference.rttm says who they are."""
+    conversations = [Conversation("broadcast", 1, 15), Conversation("call", 3, 40)]
+    return built_once("talks", lambda path: write_conversations(libri7 / "train", path, conversations))

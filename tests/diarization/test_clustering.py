@@ -9,10 +9,16 @@ import pytest
 from pyspk.diarization.clustering import METHODS, Clustering
 from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.hmm import forward_backward
-from pyspk.diarization.turns import Turn, turns_from_windows
-from pyspk.diarization.windows import Windows, spread_windows
+from pyspk.diarization.turns import Turn, join_spans, turns_from_windows
+from pyspk.diarization.windows import Stretch, Windows, spread_windows
 from pyspk.scoring.backend import Backend
 from pyspk.scoring.scorers import CosineScorer
+
+
+def sliding(times, embeddings):
+    spans = join_spans(times.tolist())
+    parts = np.split(times, np.searchsorted(times[:, 0], spans[1:, 0]))
+    return Windows.of([Stretch(span[None], own, own) for span, own in zip(spans, parts, strict=True)], embeddings)
 
 
 def conversation(speakers, turns, turn_seconds=9.0, dim=128):
@@ -25,7 +31,7 @@ def conversation(speakers, turns, turn_seconds=9.0, dim=128):
         noise = 0.55 * rng.standard_normal((len(times[-1]) + 1, dim))
         embeddings.append(voices[turn % speakers] + noise[1:] + noise[:-1])
         truth += [turn % speakers] * len(times[-1])
-    return Windows(np.concatenate(times), np.concatenate(embeddings)), truth
+    return sliding(np.concatenate(times), np.concatenate(embeddings)), truth
 
 
 def cluster(windows, method="centroid", threshold=None, **count):
@@ -57,7 +63,7 @@ def test_one_speaker_is_one(method, seconds):
 @pytest.mark.parametrize("method", METHODS)
 def test_identical_windows_are_one_speaker(method):
     times = spread_windows(0, 30)
-    assert set(cluster(Windows(times, np.ones((len(times), 8))), method)) == {0}
+    assert set(cluster(sliding(times, np.ones((len(times), 8))), method)) == {0}
 
 
 @pytest.mark.parametrize(("speakers", "turns", "seconds"), [(2, 2, 3), (2, 40, 2.25), (25, 75, 6)])
@@ -68,7 +74,7 @@ def test_the_default_takes_brief_rapid_and_crowded_talks(speakers, turns, second
 
 def test_the_default_needs_no_centred_embeddings():
     windows, truth = conversation(3, 12)
-    assert is_same_partition(cluster(Windows(windows.times, windows.embeddings + 5)), truth)
+    assert is_same_partition(cluster(sliding(windows.times, windows.embeddings + 5)), truth)
 
 
 @pytest.mark.parametrize("method", ["centroid", "ahc"])

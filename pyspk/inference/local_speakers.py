@@ -1,0 +1,113 @@
+"""Who talks in each frame, and who at once, by pyannote's segmentation network (Plaquet and Bredin, 2023).
+
+The network tells up to three speakers apart within 10 s. They are local: a column soon passes to someone else.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from pyspk.data.recording import INT16_SCALE
+from pyspk.inference.onnx_embedder import thread_count
+from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
+from pyspk.util.onnx_sessions import first_line, open_session, read_graph
+
+_RATE = 16_000
+_CHUNK_SAMPLES, _CHUNK_FRAMES, _SHIFT, _FRAME_SAMPLES = 160_000, 589, 270, 991
+_STEP_FRAMES = 196
+# The speakers of each of the network's classes.
+_CLASSES = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.float32)
+_ORDERS = np.array(list(permutations(range(3))))
+# The network knows least at the edges of a chunk.
+_TAPER = np.hamming(_CHUNK_FRAMES)[:, None]
+_MAX_FILE_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class LocalSpeakers:
+    """Probabilities for each frame: of each local speaker (frames, 3), and of `speech` and `overlap` (frames,)."""
+
+    activity: Array
+    speech: Array
+    overlap: Array
+    frame_seconds = _SHIFT / _RATE
+
+    @staticmethod
+    def seconds(frames: Array) -> Array:
+        """Where these frames start."""
+        return (frames * _SHIFT + (_FRAME_SAMPLES - _SHIFT) / 2) / _RATE
+
+
+class SegmentationNetwork:
+    def __init__(self, path: Path) -> None:
+        not_the_network = f"{path} is not pyannote's segmentation-3.0 as an ONNX file"
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise UserError(f"{not_the_network}: it has over {_MAX_FILE_BYTES >> 20} MB.")
+        graph = read_graph(path)
+        try:
+            self._session = open_session(graph)
+            self._input = self._session.get_inputs()[0].name
+            shape = self(np.zeros(_CHUNK_SAMPLES, np.float32)).shape
+        except Exception as error:  # ONNX Runtime's errors share no narrower class.
+            raise UserError(f"{not_the_network}: {first_line(error)}") from None
+        if shape != (_CHUNK_FRAMES, len(_CLASSES)):
+            raise UserError(f"{not_the_network}: 10 s give {shape}, not {(_CHUNK_FRAMES, len(_CLASSES))}.")
+
+    def __call__(self, chunk: Array) -> Array:
+        """Up to 10 s of samples in ±1 -> the probability of each class (frames, classes)."""
+        padded = np.pad(chunk, (0, _CHUNK_SAMPLES - len(chunk)))
+        logits = self._session.run(None, {self._input: padded[None, None]})[0][0]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+
+def _joined(chunks: dict[int, Array], frames: int) -> LocalSpeakers:
+    """Average the `chunks`, by their first frame. Each one's speakers are first ordered to agree with those before."""
+    sums = np.zeros((max(chunks) + _CHUNK_FRAMES, 6), np.float32)
+    for first, classes in chunks.items():
+        own, activity = sums[first : first + _CHUNK_FRAMES], classes @ _CLASSES
+        agreement = own[:, :3].T @ (activity * _TAPER)
+        order = _ORDERS[agreement[np.arange(3), _ORDERS].sum(axis=1).argmax()]
+        speech, overlap = 1 - classes[:, 0], classes[:, _CLASSES.sum(axis=1) > 1].sum(axis=1)
+        own += _TAPER * np.column_stack([activity[:, order], speech, overlap, np.ones(_CHUNK_FRAMES)])
+    means = sums[:frames, :5] / sums[:frames, 5:]
+    return LocalSpeakers(means[:, :3], means[:, 3], means[:, 4])
+
+
+class LocalSpeakerFinder:
+    """Takes one recording block by block, and keeps little more than a chunk of it."""
+
+    def __init__(self, network: SegmentationNetwork, rate: int) -> None:
+        self._network, self._chunks = network, dict[int, Array]()
+        self._resampler = None if rate == _RATE else soxr.ResampleStream(rate, _RATE, 1)
+        self._kept, self._first_kept_frame = np.zeros(0, np.float32), 0
+
+    def _run(self, firsts: list[int]) -> None:
+        starts = [(first - self._first_kept_frame) * _SHIFT for first in firsts]
+        chunks = [self._kept[start : start + _CHUNK_SAMPLES] for start in starts]
+        with ThreadPoolExecutor(thread_count()) as pool:
+            self._chunks.update(zip(firsts, pool.map(self._network, chunks), strict=True))
+
+    def add(self, samples: Array, last: bool = False) -> None:
+        samples = samples / np.float32(INT16_SCALE)
+        samples = self._resampler.resample_chunk(samples, last) if self._resampler else samples
+        self._kept = np.concatenate([self._kept, samples])
+        last_complete = self._first_kept_frame + (len(self._kept) - _CHUNK_SAMPLES) // _SHIFT
+        following = self._first_kept_frame + _STEP_FRAMES if self._chunks else 0
+        if firsts := list(range(following, last_complete + 1, _STEP_FRAMES)):
+            self._run(firsts)
+            self._kept = self._kept[(firsts[-1] - self._first_kept_frame) * _SHIFT :]
+            self._first_kept_frame = firsts[-1]
+
+    def finish(self) -> LocalSpeakers:
+        """The last chunk ends with the recording."""
+        self.add(np.zeros(0, np.float32), last=True)
+        last = self._first_kept_frame + max(-((_CHUNK_SAMPLES - len(self._kept)) // _SHIFT), 0)
+        if last not in self._chunks:
+            self._run([last])
+        return _joined(self._chunks, self._first_kept_frame + len(self._kept) // _SHIFT)
