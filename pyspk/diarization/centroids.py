@@ -17,7 +17,8 @@ from pyspk.util.arrays import Array
 # Windows are first merged block by block, so that time and memory grow with the recording's length.
 _BLOCK_WINDOWS, _CLUSTERS_A_BLOCK = 500, 30
 _ASSIGNMENT_ROUNDS = 8
-_USUAL_WINDOW_COSINE = 0.5
+# A lower cosine within a speaker means that the segmenter has missed most changes of speaker.
+_USUAL_WINDOW_COSINE, _WINDOW_COSINES = 0.5, (0.35, 1 - 1e-6)
 _TINY = 1e-9
 
 
@@ -94,7 +95,7 @@ class Centroids:
     @cached_property
     def window_cosine(self) -> float:
         """The usual cosine between two windows of one speaker."""
-        return float(np.clip(self._median_cosine(self._neighbours.are_alike, _USUAL_WINDOW_COSINE), 0.1, 1 - 1e-6))
+        return float(np.clip(self._median_cosine(self._neighbours.are_alike, _USUAL_WINDOW_COSINE), *_WINDOW_COSINES))
 
     @cached_property
     def _common_part(self) -> float:

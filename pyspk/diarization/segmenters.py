@@ -91,9 +91,9 @@ class NetworkSegmenter:
     network: SegmentationNetwork
     max_pause: float = 0.3
     speech_threshold: float = 0.5
-    overlap_threshold: float = 0.4
+    overlap_threshold: float = 0.35
     bridged_pause: float = 0.3
-    least_speech: float = 0.1
+    least_speech: float = 0.25
     least_solo: float = 0.2
     needs_speech_probabilities = False
 
