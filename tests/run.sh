@@ -4,7 +4,7 @@ set -euo pipefail
 cd -- "$(dirname -- "$0")/.."
 # shellcheck source=path.sh
 . ./path.sh
-if ! "$PYSPK_PYTHON" -c 'import hypothesis, pyannote.metrics, pytest, selenium, tensorboard, transformers, xdist' 2>/dev/null; then
+if ! "$PYSPK_PYTHON" -c 'import hypothesis, pyannote.metrics, pysubs2, pytest, selenium, tensorboard, transformers, xdist' 2>/dev/null; then
   pyspk_pip_install "$PYSPK_PYTHON" '.[test]'
 fi
 exec "$PYSPK_PYTHON" -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not slow' "$@"

@@ -29,7 +29,7 @@ _TAIL_QUANTILES = (0.9, 0.995)
 _LEAST_SPEECH_FRAMES = 50
 _WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.055, 0.25
 # Without labels, the threshold is a fixed number of deviations above the impostors' mean.
-_COHORT_THRESHOLD = 3.0
+_COHORT_THRESHOLD = 3.1
 # The ratio then rises as it would between two normal distributions of deviation 1.5 that cross at the threshold.
 _COHORT_SLOPE = 2 * _COHORT_THRESHOLD / 1.5**2
 

@@ -124,8 +124,6 @@ class Decider:
         self._depends_on_level = not frontend.cmn_window and not card.network.level_range
         self._domain = calibration.domain if calibration else None
 
-    needs_quality = True
-
     def _is_calibrated_for_narrowband(self) -> bool:
         if self._domain:
             return self._domain.impostors[2] is not None

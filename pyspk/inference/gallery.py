@@ -1,17 +1,13 @@
 """Enrolled speakers, prepared so that comparing a voice with all of them costs one matrix product."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from pyspk.inference.enrolments import Enrolments
 from pyspk.inference.voices import Voice
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.system import System
 from pyspk.util.arrays import Array
-from pyspk.util.errors import UserError
 
 
 class Gallery:
@@ -26,14 +22,6 @@ class Gallery:
         self._side = system.enrolments(embeddings, self._counts)
         frames = np.array([mean.frames for mean in means])
         self._described = calibration.describe(embeddings, frames) if calibration else {}
-
-    @classmethod
-    def read(cls, directory: Path, model_identity: str, system: System, calibration: Calibration) -> Self:
-        with Enrolments(directory, model_identity).reading() as db:
-            speakers = dict(db.voices(list(db.names().values())))
-        if not speakers:
-            raise UserError(f"nobody is enrolled in {directory}. Add speakers with pyspk enroll.")
-        return cls(speakers, system, calibration)
 
     def compare(self, voice: Voice) -> tuple[Array, Array | None]:
         """Each speaker's score (speakers,) and, with a calibration, log-likelihood ratio."""

@@ -9,7 +9,6 @@ from pyspk.inference.analysis import Analysis, analyse
 from pyspk.inference.audio_inputs import Audio, log_notes, no_speech, sample_blocks
 from pyspk.inference.decision import Decider
 from pyspk.inference.extractor import Extractor
-from pyspk.inference.gallery import Gallery
 from pyspk.inference.systems import assemble_system
 from pyspk.inference.voice_reader import VoiceReader
 from pyspk.inference.voices import Voice
@@ -37,9 +36,6 @@ class LoadedModel:
     @property
     def sample_rate(self) -> int:
         return self.frontend.audio_options().rate
-
-    def gallery(self, enrolments: Path) -> Gallery:
-        return Gallery.read(enrolments, self.identity, self.system, self.decider.require_calibration())
 
     def network_input(self, audio: Audio, sample_rate: int | None) -> tuple[Array, Analysis]:
         """(voiced frames, dim), and the analysis that it is from."""
