@@ -28,6 +28,7 @@ _NOT_CLEAR_OF_IMPOSTORS = (
     "the voices are alike, but so can different people be in audio unlike that which calibrated the model. "
     f"To adapt it, run {_ADAPT}"
 )
+
 # The share of impostors whom `identify` may name, however many people are enrolled.
 IDENTIFY_FALSE_ACCEPTS = 0.02
 # From this many enrolled speakers, the runners-up show how high an impostor scores, and the head count stops counting.
@@ -35,24 +36,27 @@ _LEAST_COHORT = 20
 RUNNERS_UP = 63
 # A threshold that is fitted to so few scores is noisy, and real tails are heavier than a normal one. So it aims lower.
 _COHORT_FALSE_ACCEPTS = 0.005
+
 # A voice is clearly another person's if that is twenty times as likely.
 _OTHER_VOICE_LLR = -3.0
+
 _LEAST_SPEECH_SECONDS = 0.25
 _MOST_OTHER_SOUND = 0.5
 _MOST_TONE_SECONDS = 0.15
 # In decibels below full scale. Read speech is at about -25.
 _LEVELS = (-37, -12)
 _LEAST_HIGH_BAND_DECIBELS = -35
-# In another domain all voices share an offset, which raises impostors' cosines. So an accepted pair's cosine must also
-# lie some deviations above the calibration's impostors: more as its familiarity falls through this range.
+
+# The cosine floor rises as a pair's familiarity falls through this range.
 _FAMILIAR, _UNFAMILIAR = 1.0, 0.7
 # Each by the number of narrowband sides. Two narrowband sides already share a channel in the calibration.
 _DEVIATIONS_AT_HOME, _DEVIATIONS_AWAY = np.array([1.5, 1.5, 2.2]), np.array([3.5, 3.3, 2.5])
 # A weak model's impostors spread so widely that nothing would pass.
-_HIGHEST_LEAST_COSINE = 0.8
-# For calibrations that recorded no domain: the least cosines of a model with its own back end, and of a published one.
-_LEAST_COSINES_WITH_BACKEND, _LEAST_COSINES_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.47]), np.array([0.47, 0.36, 0.6])
+_HIGHEST_FLOOR = 0.8
+# For calibrations that recorded no domain: the floors of a model with its own back end, and of a published one.
+_FLOORS_WITH_BACKEND, _FLOORS_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.47]), np.array([0.47, 0.36, 0.6])
 _LEAST_NARROWBAND_POSTERIOR = 0.2
+
 # A recording has several voices if two groups of its windows are this much less alike than the windows in a group.
 # A single window may differ for other reasons, such as a laugh, so it must differ more.
 _SEVERAL_VOICES_RATIO, _ONE_WINDOW_RATIO = 0.65, 0.45
@@ -114,20 +118,58 @@ def is_narrowband(quality: Quality, frontend: Frontend) -> bool:
     return is_wideband_model and quality.high_band < _LEAST_HIGH_BAND_DECIBELS
 
 
+@dataclass(frozen=True)
+class _CosineFloor:
+    """The least cosine that an accepted pair must have, whatever its ratio.
+
+    In another domain all voices share an offset, which raises impostors' scores. So the floor lies some deviations
+    above the calibration's impostors, and more for recordings that are unlike the calibration's.
+    """
+
+    backend: Backend
+    calibration: Calibration
+
+    def _is_narrowband(self, voice: Voice) -> bool:
+        """Without the audio, the calibration's classifier guesses. It leans to narrowband, which is stricter."""
+        if voice.narrowband is not None or not self.calibration.channels:
+            return bool(voice.narrowband)
+        posteriors = self.calibration.channel_posteriors(voice.embedding[None])[0]
+        return bool(posteriors[np.isin(sorted(CONDITIONS), NARROWBAND_CONDITIONS)].sum() > _LEAST_NARROWBAND_POSTERIOR)
+
+    def _floors(self, narrow_sides: Array, enrolled_units: Array, tested_units: Array) -> Array:
+        """(enrolled, tested), as is `narrow_sides`."""
+        if (domain := self.calibration.domain) is None:
+            return (_FLOORS_WITHOUT_BACKEND if self.backend.mean is None else _FLOORS_WITH_BACKEND)[narrow_sides]
+        familiarity = np.add.outer(domain.familiarity(enrolled_units), domain.familiarity(tested_units)) / 2
+        away = np.interp(familiarity, [_UNFAMILIAR, _FAMILIAR], [1, 0])
+        # At home, a cohort from the user's own domain already shows what impostors reach.
+        at_home = 0 if self.calibration.cohort else _DEVIATIONS_AT_HOME[narrow_sides]
+        deviations = at_home + away * (_DEVIATIONS_AWAY[narrow_sides] - at_home)
+        strictest = max(filter(None, domain.impostors), default=[0, 0])
+        means, spreads = np.transpose([band or strictest for band in domain.impostors])
+        return np.minimum(means[narrow_sides] + deviations * spreads[narrow_sides], _HIGHEST_FLOOR)
+
+    def clearance(self, enrolled: Sequence[Voice], tested: Sequence[Voice]) -> Array:
+        """(enrolled, tested): by how much each pair's cosine exceeds its floor."""
+        units = [unit_length(self.backend.project(embeddings_of(side))) for side in (enrolled, tested)]
+        narrowband = [[int(self._is_narrowband(voice)) for voice in side] for side in (enrolled, tested)]
+        return units[0] @ units[1].T - self._floors(np.add.outer(*narrowband), *units)
+
+
 class Decider:
     """A model's weaknesses follow from its front end, and from what its calibration was fitted on."""
 
     def __init__(self, card: ModelCard, backend: Backend, system: System, calibration: Calibration | None) -> None:
         self.system, self.calibration = system, calibration
-        self._backend, self._frontend, frontend = backend, card.frontend, card.frontend
-        self._keeps_other_sounds = not isinstance(frontend.vad, SileroOptions)
-        self._depends_on_level = not frontend.cmn_window and not card.network.level_range
-        self._domain = calibration.domain if calibration else None
+        self._backend, self._frontend = backend, card.frontend
+        self._keeps_other_sounds = not isinstance(card.frontend.vad, SileroOptions)
+        self._depends_on_level = not card.frontend.cmn_window and not card.network.level_range
 
     def _is_calibrated_for_narrowband(self) -> bool:
-        if self._domain:
-            return self._domain.impostors[2] is not None
-        return self.calibration is None or self.calibration.channels is not None
+        if self.calibration is None:  # Then no audio gets a decision, and that is the reason to give.
+            return True
+        domain = self.calibration.domain
+        return self.calibration.channels is not None if domain is None else domain.impostors[2] is not None
 
     def quality_problem(self, quality: Quality) -> str | None:
         """The end of a sentence about the recording, if the model cannot judge it."""
@@ -158,35 +200,9 @@ class Decider:
             raise UserError(f"unknown voices cannot be told from enrolled ones, since {NO_CALIBRATION}.")
         return self.calibration
 
-    def _is_narrowband_voice(self, voice: Voice) -> bool:
-        """Without the audio, the calibration's classifier guesses. It leans to narrowband, which is stricter."""
-        if voice.narrowband is not None or not (self.calibration and self.calibration.channels):
-            return bool(voice.narrowband)
-        posteriors = self.calibration.channel_posteriors(voice.embedding[None])[0]
-        return bool(posteriors[np.isin(sorted(CONDITIONS), NARROWBAND_CONDITIONS)].sum() > _LEAST_NARROWBAND_POSTERIOR)
-
-    def _least_cosines(self, narrow_sides: Array, enrolled_units: Array, tested_units: Array) -> Array:
-        """(enrolled, tested), as is `narrow_sides`."""
-        if (domain := self._domain) is None:
-            floors = _LEAST_COSINES_WITHOUT_BACKEND if self._backend.mean is None else _LEAST_COSINES_WITH_BACKEND
-            return floors[narrow_sides]
-        familiarity = np.add.outer(domain.familiarity(enrolled_units), domain.familiarity(tested_units)) / 2
-        away = np.interp(familiarity, [_UNFAMILIAR, _FAMILIAR], [1, 0])
-        # At home, a cohort from the user's own domain already shows what impostors reach.
-        at_home = 0 if self.require_calibration().cohort else _DEVIATIONS_AT_HOME[narrow_sides]
-        deviations = at_home + away * (_DEVIATIONS_AWAY[narrow_sides] - at_home)
-        strictest = max(filter(None, domain.impostors), default=[0, 0])
-        means, spreads = np.transpose([band or strictest for band in domain.impostors])
-        return np.minimum(means[narrow_sides] + deviations * spreads[narrow_sides], _HIGHEST_LEAST_COSINE)
-
-    def _clearance(self, enrolled: Sequence[Voice], tested: Sequence[Voice]) -> Array:
-        """(enrolled, tested): by how much each pair's cosine exceeds the least that is accepted."""
-        units = [unit_length(self._backend.project(embeddings_of(side))) for side in (enrolled, tested)]
-        narrowband = [[int(self._is_narrowband_voice(voice)) for voice in side] for side in (enrolled, tested)]
-        return units[0] @ units[1].T - self._least_cosines(np.add.outer(*narrowband), *units)
-
     def _reason_not_to_accept(self, enrolled: Sequence[Voice], tested: Voice) -> str | None:
-        return None if self._clearance(enrolled, [tested]).mean() >= 0 else _NOT_CLEAR_OF_IMPOSTORS
+        floor = _CosineFloor(self._backend, self.require_calibration())
+        return None if floor.clearance(enrolled, [tested]).mean() >= 0 else _NOT_CLEAR_OF_IMPOSTORS
 
     def verify(self, enrolled: Sequence[Voice], tested: Voice, p_target: float = 0.5) -> Verification:
         threshold = _prior_threshold(p_target) + (self.calibration.margin if self.calibration else 0)
@@ -206,9 +222,8 @@ class Decider:
         gallery = Gallery({str(row): [voice] for row, voice in enumerate(enrolled)}, self.system, calibration)
         llrs = np.array([gallery.compare(voice)[1] for voice in tested]).T
         usable = [[self.problem(voice) is None for voice in side] for side in (enrolled, tested)]
-        return llrs, np.outer(usable[0], usable[1]) & (llrs >= calibration.margin) & (
-            self._clearance(enrolled, tested) >= 0
-        )
+        is_clear = _CosineFloor(self._backend, calibration).clearance(enrolled, tested) >= 0
+        return llrs, np.outer(usable[0], usable[1]) & (llrs >= calibration.margin) & is_clear
 
     def are_different_voices(self, first: Voice, second: Voice) -> bool:
         """Of two parts of one recording. They share a session, so one speaker's ratio is well above the threshold."""
