@@ -25,6 +25,7 @@ _FRAME = RATE // 100
 _UNDER_PEAK_DECIBELS, _OVER_FLOOR_DECIBELS = 30, 10
 _MARKED_PAUSE_SECONDS, _SHORTEST_SOUND_SECONDS = 0.3, 0.15
 _MIN_UTTERANCES = 12
+_CROSSTALK_DELAY = RATE // 50
 _TURN_SPREAD, _TURN_SECONDS = 0.9, (0.6, 30)
 _GAP_SPREAD_SECONDS = 0.45
 _BACK_CHANNEL_SECONDS = (0.3, 0.8)
@@ -153,6 +154,7 @@ class Conversation:
     speakers: int
     seconds: float
     channel: str = "clean"
+    crosstalk: float | None = None  # In decibels. With it, the speakers are on two channels.
 
 
 def varied(count: int, seconds: Sequence[float] = (30, 120, 60, 240), seed: int = 0) -> list[Conversation]:
@@ -170,18 +172,24 @@ def write_conversations(speakers: Path, out: Path, conversations: Sequence[Conve
     for number, each in enumerate(conversations):
         name = f"{each.style}{number:02}"
         chosen = {str(speaker): files[speaker] for speaker in rng.choice(list(files), each.speakers, replace=False)}
-        samples, references[name] = simulate(chosen, STYLES[each.style], each.seconds, rng)
-        soundfile.write(out / "audio" / f"{name}.wav", record(samples[:, 0], each.channel, rng), RATE)
+        sides = 1 if each.crosstalk is None else 2
+        samples, references[name] = simulate(chosen, STYLES[each.style], each.seconds, rng, sides)
+        if each.crosstalk is not None:
+            samples += 10 ** (each.crosstalk / 20) * np.roll(samples[:, ::-1], _CROSSTALK_DELAY, axis=0)
+        recorded = np.column_stack([record(side, each.channel, rng) for side in samples.T])
+        soundfile.write(out / "audio" / f"{name}.wav", recorded, RATE)
     write_rttm(out / "reference.rttm", references)
 
 
 @click.command()
 @click.option("--count", default=24, help="Conversations: calls, meetings and broadcasts in turn.")
 @click.option("--seed", default=0)
+@click.option("--crosstalk", type=float, help="Only telephone calls on two channels, which leak at so many decibels.")
 @click.argument("speakers", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(path_type=Path))
-def main(count: int, seed: int, speakers: Path, out: Path) -> None:
-    write_conversations(speakers, out, varied(count, seed=seed), seed)
+def main(count: int, seed: int, crosstalk: float | None, speakers: Path, out: Path) -> None:
+    calls = [Conversation("call", 2, 60, "telephone", crosstalk)] * count
+    write_conversations(speakers, out, varied(count, seed=seed) if crosstalk is None else calls, seed)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def joined_turns(turns: Iterable[Turn], max_pause: float = 0.0) -> list[Turn]:
     return sorted(Turn(a, b, name) for name, spans in by_speaker for a, b in join_spans(spans, max_pause).tolist())
 
 
-def _share_covered(spans: Array, times: Array) -> Array:
+def share_covered(spans: Array, times: Array) -> Array:
     """(n,): how much of each (start, end) of `times` (n, 2) the disjoint `spans` cover."""
     seconds_so_far = np.repeat(np.append(0, np.cumsum(np.diff(spans))), 2)[1:-1]
     covered = np.diff(np.interp(times, spans.ravel(), seconds_so_far))
@@ -108,7 +108,7 @@ def speakers_at(times: Array, turns: Sequence[Turn]) -> list[str | None]:
     speakers, best = np.full(len(times), None), np.full(len(times), -np.inf)
     for speaker, spans in spans_by_speaker(turns).items():
         distance = _distance(spans, times)
-        covered = _share_covered(spans, times) + _CONTEXT_WEIGHT * _share_covered(spans, context)
+        covered = share_covered(spans, times) + _CONTEXT_WEIGHT * share_covered(spans, context)
         scores = np.where(distance > 0, -distance, covered)
         speakers[scores > best], best = speaker, np.maximum(scores, best)
     return speakers.tolist()

@@ -14,7 +14,7 @@ import pyspk
 from pyspk.diarization.der import compare
 from pyspk.diarization.naming import enrolled_names
 from pyspk.diarization.rttm import read_rttm
-from pyspk.diarization.turns import Turn
+from pyspk.diarization.turns import Turn, join_spans
 from pyspk.inference.decision import Identification
 from pyspk.scoring.calibration import Calibration
 from pyspk.scoring.choice import SystemChoice
@@ -161,6 +161,9 @@ def test_the_ami_recipe(experiment, meetings):
         write(f"rttms/{name}.rttm", "\n".join(lines))
     shown = run_script("egs/ami/run.sh", "--corpus", "corpus", "--reference", "rttms", "--models", experiment)
     rows = [line.split() for line in shown.splitlines() if line.startswith("./exp/ami/") or line.startswith("exp/ami/")]
-    assert len(rows) == 12 and all(row[5] == "0.00" for row in rows), shown  # No false alarms: the speech is given.
+    assert len(rows) == 12, shown
+    found, given = (read_rttm(Path(name))["tst00"] for name in ("exp/ami/xvector.known.rttm", "rttms/tst00.rttm"))
+    speech, given_speech = (join_spans((turn[:2] for turn in turns), 0.002) for turns in (found, given))
+    assert speech == pytest.approx(np.minimum(given_speech, 30), abs=0.002)
     assert [len(speakers(turns)) for turns in read_rttm(Path("exp/ami/relation.known.rttm")).values()] == [2, 4]
     assert "tst00" in Path("exp/ami/protonet.html").read_text()
