@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import click
 import numpy as np
 
 from benchmarks.measure import print_row
-from pyspk.config.loading import parse_override
+from pyspk.config.loading import merged_values, parse_override, read_config_values
 from pyspk.evaluation.bootstrap import bootstrap_eers, central_range, count_target_speakers
 from pyspk.evaluation.metrics import eer
 from pyspk.evaluation.selection import HeldOut, embeddings_file
@@ -18,7 +19,6 @@ from pyspk.scoring.scorers import CosineScorer
 from pyspk.scoring.system import System
 from pyspk.scoring.vectors import Vectors
 from pyspk.steps.train import TrainingData, train_meta
-from pyspk.training.config import MetaConfig
 from pyspk.training.progress import read_progress
 from pyspk.training.recipe_config import Config, load_config
 from pyspk.util.arrays import Array
@@ -26,14 +26,17 @@ from pyspk.util.arrays import Array
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
-def _as_classification(episodes: MetaConfig) -> list[str]:
+def changed(config: Config, changes: Sequence[str]) -> Config:
+    return Config.parse(
+        merged_values(config.as_json(), read_config_values(None, [*map(parse_override, changes)])), "--set"
+    )
+
+
+def as_classification(config: Config) -> Config:
     """The same network, steps and chunks a step, with AAM-softmax for the loss."""
-    chunks = round(np.mean(episodes.batch.speakers) * episodes.batch.chunks)
-    return ["protonet.loss.name=aam-softmax", f"protonet.batch.size={chunks}"]
-
-
-def _config(exp: Path, changes: list[str]) -> Config:
-    return load_config(exp / "config.yaml", [parse_override(change) for change in changes])
+    batch = config.protonet.batch
+    chunks = round(np.mean(batch.speakers) * batch.chunks)
+    return changed(config, ["protonet.loss.name=aam-softmax", f"protonet.batch.size={chunks}"])
 
 
 def _embed(model: Path, data: Path) -> None:
@@ -82,13 +85,14 @@ class Rates:
 def main(seeds: int, changes: list[str], own_changes: list[str], tests: list[Path], exp: Path) -> None:
     """Continue EXP/xvector by the config's protonet section, and by classification. The models stay in EXP/episodes."""
     valid, tests = exp / "data/valid", tests or sorted(exp.glob("data/test*"))
-    classification = [*_as_classification(_config(exp, changes).protonet), *own_changes]
+    episodes = changed(load_config(exp / "config.yaml"), changes)
+    classification = changed(as_classification(episodes), own_changes)
     rows = {name: [exp / name] for name in ("parent", "xvector") if (exp / name).is_dir()}
-    for method, of_method in (("classification", classification), ("episodes", [])):
+    for method, config in (("classification", classification), ("episodes", episodes)):
         rows[method] = [exp / "episodes" / f"{method}-{seed}" for seed in range(seeds)]
         for seed, model in enumerate(rows[method]):
-            config = _config(exp, [*changes, *of_method, f"protonet.seed={seed}"])
-            train_meta(config, "protonet", TrainingData(exp / "egs", valid), exp / "xvector", model)
+            seeded = changed(config, [f"protonet.seed={seed}"])
+            train_meta(seeded, "protonet", TrainingData(exp / "egs", valid), exp / "xvector", model)
 
     print_row("model", "training, seconds", *(test.name for test in tests))
     rates = {}
