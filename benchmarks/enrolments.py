@@ -22,7 +22,8 @@ _SERVICE = """
 import json, sys, pyspk
 from benchmarks.measure import call_seconds
 model = pyspk.load(sys.argv[1], "cpu")
-calls = lambda: model.embed("b.wav"), lambda: model.identify("1000000", "b.wav")
+known = pyspk.Embedding(model.embed("a.wav"))
+calls = lambda: model.verify(known, "b.wav"), lambda: model.identify("1000000", "b.wav")
 print(json.dumps([call_seconds(call) for call in calls]))
 """
 
@@ -64,7 +65,7 @@ def enrolments(shared: Shared) -> None:
     one, identifying = (1000 * seconds for seconds in json.loads(service.output.splitlines()[-1]))
     ours, extra = f"{identifying:.0f} ms, {service.megabytes:,.0f} MB", identifying - one
     work, met = "`identify` among 1,000,000 on the loaded model", extra <= 50 and service.megabytes <= 1500
-    report(work, f"one embedding {one:.0f} ms", ours, f"{extra:+.0f} ms", "+50 ms, 1,500 MB", met)
+    report(work, f"`verify` against one embedding {one:.0f} ms", ours, f"{extra:+.0f} ms", "+50 ms, 1,500 MB", met)
     command = measure(f"{PYSPK} identify --device cpu {quoted(directory)} 1000000 b.wav")
     report("the same as a command", "", seconds_and_memory(command))
 

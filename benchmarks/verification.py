@@ -60,10 +60,18 @@ def _time_model(name: str, directory: Path, importing_torch: float) -> None:
     )
 
     enrol_random(model, enrolments := Path(f"enrolled with {name}"), _ENROLLED)
-    one = 1000 * call_seconds(lambda: model.embed("b.wav"))
+    known = pyspk.Embedding(model.embed("a.wav"))
+    one = 1000 * call_seconds(lambda: model.verify(known, "b.wav"))
     identifying = 1000 * call_seconds(lambda: model.identify(enrolments, "b.wav"))
     work, extra = f"`identify` among {_ENROLLED:,} on the loaded model", identifying - one
-    report(work, f"one embedding {one:.0f} ms", f"{identifying:.0f} ms", f"{extra:+.0f} ms", "+20 ms", extra <= 20)
+    report(
+        work,
+        f"`verify` against one embedding {one:.0f} ms",
+        f"{identifying:.0f} ms",
+        f"{extra:+.0f} ms",
+        "+20 ms",
+        extra <= 20,
+    )
     command = measure(f"{PYSPK} identify --device cpu {quoted(directory)} {quoted(enrolments)} b.wav", 3)
     report("the same as a command", "", seconds_and_memory(command))
 
