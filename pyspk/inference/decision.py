@@ -37,9 +37,6 @@ RUNNERS_UP = 63
 # A threshold that is fitted to so few scores is noisy, and real tails are heavier than a normal one. So it aims lower.
 _COHORT_FALSE_ACCEPTS = 0.005
 
-# A voice is clearly another person's if that is twenty times as likely.
-_OTHER_VOICE_LLR = -3.0
-
 _LEAST_SPEECH_SECONDS = 0.25
 _MOST_OTHER_SOUND = 0.5
 _MOST_TONE_SECONDS = 0.15
@@ -58,8 +55,9 @@ _FLOORS_WITH_BACKEND, _FLOORS_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.47]), np
 _LEAST_NARROWBAND_POSTERIOR = 0.2
 
 # A recording has several voices if two groups of its windows are this much less alike than the windows in a group.
+_SEVERAL_VOICES_RATIO = 0.65
 # A single window may differ for other reasons, such as a laugh, so it must differ more.
-_SEVERAL_VOICES_RATIO, _ONE_WINDOW_RATIO = 0.65, 0.45
+_ONE_WINDOW_RATIO, _ONE_WINDOW_LLR = 0.45, -3.0
 
 
 @dataclass(frozen=True)
@@ -234,14 +232,17 @@ class Decider:
         """From the voices of three or more short windows of a recording."""
         split = split_in_two(unit_length(self._backend.centre(embeddings_of(windows))))
         first, second = (Voice.mean([windows[row] for row in rows]) for rows in split.groups)
-        if min(map(len, split.groups)) == 1:
-            return split.between < _ONE_WINDOW_RATIO * split.within and self.is_another_voice([first], second)
-        return split.between < _SEVERAL_VOICES_RATIO * split.within and self.are_different_voices(first, second)
+        if min(map(len, split.groups)) > 1:
+            return split.between < _SEVERAL_VOICES_RATIO * split.within and self.are_different_voices(first, second)
+        llr = self.verify([first], second).llr
+        return split.between < _ONE_WINDOW_RATIO * split.within and llr is not None and llr < _ONE_WINDOW_LLR
 
-    def is_another_voice(self, enrolled: Sequence[Voice], tested: Voice) -> bool:
-        """Whether `tested` is clearly not the speaker of `enrolled`."""
-        llr = self.verify(enrolled, tested).llr
-        return llr is not None and llr < _OTHER_VOICE_LLR
+    def rejects_enrolment(self, enrolled: Sequence[Voice], added: Voice) -> bool:
+        """Whether `verify` rejects `added`. Just under its threshold, the cosine must be an impostor's too."""
+        result = self.verify(enrolled, added)
+        if result.llr is None or result.llr >= result.threshold:
+            return False
+        return result.llr < 0 or self._reason_not_to_accept(enrolled, added) is not None
 
     def identify(
         self, gallery: Gallery, voice: Voice, p_target: float = 0.5, enrolled: int | None = None

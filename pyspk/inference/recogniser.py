@@ -93,7 +93,7 @@ class Recogniser:
     def _check_is_one_voice(self, name: str, own: Sequence[Voice], added: Sequence[Sourced]) -> None:
         accepted = list(own)
         for number, (voice, source) in enumerate(added, 1):
-            if accepted and self._decider.is_another_voice(accepted, voice):
+            if accepted and self._decider.rejects_enrolment(accepted, voice):
                 others = f"the enrolled recordings of {name!r}" if own else f"the recordings of {name!r} before it"
                 raise RefusedEnrolmentError(
                     f"{source or f'recording {number}'} has another voice than {others}. {_FORCE}"
