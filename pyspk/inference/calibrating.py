@@ -28,10 +28,11 @@ _CHANNEL_SHRINKAGE = 3
 _TAIL_QUANTILES = (0.9, 0.995)
 _LEAST_SPEECH_FRAMES = 50
 _WANTED_FALSE_ACCEPTS, _MOST_FALSE_ACCEPTS, _MOST_MISSES = 0.01, 0.055, 0.25
-# Without labels, the threshold is a fixed number of deviations above the impostors' mean.
-_COHORT_THRESHOLD = 3.1
-# The ratio then rises as it would between two normal distributions of deviation 1.5 that cross at the threshold.
-_COHORT_SLOPE = 2 * _COHORT_THRESHOLD / 1.5**2
+# Without labels, the threshold is a quantile of the likely impostors' normalised scores. Errors of grouping can move
+# that far, so it stays within a narrow range.
+_COHORT_QUANTILE, _COHORT_THRESHOLDS = 0.997, (2.7, 3.1)
+# The ratio then rises as it would between two normal distributions of deviation 1.5 that cross near the threshold.
+_COHORT_SLOPE = 2.7
 
 
 def check_enough_speakers(speakers: int, with_targets: int) -> None:
@@ -105,21 +106,23 @@ def fit_across_conditions(speech: DegradedSpeech, backend: Backend, system: Syst
 
 
 def fit_unlabelled(speech: UnlabelledSpeech, backend: Backend, system: System) -> Calibration:
-    """The likely speakers only say which pairs are impostors. The threshold does not depend on them."""
+    """The likely speakers only say which pairs are impostors."""
     voices, speaker = speech.voices, speech.speaker
     embeddings, frames = embeddings_of(voices), np.array([voice.frames for voice in voices])
     narrowband = np.array([bool(voice.narrowband) for voice in voices])
     domain = Domain.fit(unit_length(backend.project(embeddings)), speaker, narrowband, np.ones(len(voices), bool))
-    weights = [-_COHORT_SLOPE * _COHORT_THRESHOLD, _COHORT_SLOPE]
-    calibration = Calibration(weights, cohort=InDomainCohort.of(embeddings), domain=domain)
-
-    first, second = np.triu_indices(len(voices), 1)
+    cohort, (first, second) = InDomainCohort.of(embeddings), np.triu_indices(len(voices), 1)
+    prepared, is_impostor = cohort.prepare(embeddings), speaker[first] != speaker[second]
+    normalised = cohort.scores(prepared[:, None], prepared)[first, second]
+    threshold = float(np.clip(np.quantile(normalised[is_impostor], _COHORT_QUANTILE), *_COHORT_THRESHOLDS))
+    llrs = _COHORT_SLOPE * (normalised - threshold)
     scores = system.score(embeddings, np.ones(len(voices)), embeddings, first, second)
-    llrs = calibration.apply(scores, (TrialSide(embeddings, frames, first), TrialSide(embeddings, frames, second)))
-    return dataclasses.replace(
-        calibration,
+    return Calibration(
+        [-_COHORT_SLOPE * threshold, _COHORT_SLOPE],
         score_only=np.polyfit(scores, llrs, 1)[::-1].tolist(),
-        impostor_llrs=_normal_tail(llrs[speaker[first] != speaker[second]]),
+        cohort=cohort,
+        domain=domain,
+        impostor_llrs=_normal_tail(llrs[is_impostor]),
         least_frames=_least_frames(frames),
     )
 
