@@ -55,7 +55,7 @@ def main(seed: int, clean: bool, directory: Path, speakers: Path) -> None:
 
     alone = [_right_turns([truth], [own]) for truth, own in zip(references, found, strict=True)]
     print(f"within each recording: {shown(np.concatenate(alone))}")
-    for threshold in (None, 0.3, 0.4, 0.5, 0.6, 0.7):
+    for threshold in (None, 0.25, 0.35, 0.45):
         linked = model.link(found, threshold=threshold)
         labels = len({name for each in linked for name in each.speakers})
         print(f"threshold {threshold or 'by default'}: {shown(_right_turns(references, linked))}, {labels} labels")

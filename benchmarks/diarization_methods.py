@@ -31,7 +31,6 @@ _WORD_SECONDS = 0.3
 _LEFT_OUT = {
     "most_common_share": 0,
     "noise_allowance": 0,
-    "least_coherence": 0,
     "minor_bonus": 0,
     "local_speaker_weight": 0,
     "neighbour_weight": 0,

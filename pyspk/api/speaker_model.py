@@ -273,7 +273,7 @@ class SpeakerModel:
         Args:
             diarizations: One for each recording, from this model.
             enrolments: Those that `diarize` was given, whose names then stay.
-            threshold: The least cosine of one voice. A higher one links fewer.
+            threshold: The least cosine of one voice. By default the model's calibration decides, or else 0.35.
         """
         from pyspk.diarization.linking import LinkSettings, linked_names
 
@@ -281,5 +281,5 @@ class SpeakerModel:
             raise UserError("link takes a list of what diarize returns, one for each recording.")
         voices = [{name: self._voice_of(one) for name, one in each.speakers.items()} for each in diarizations]
         enrolled = () if enrolments is None else self._recogniser(enrolments).enrolments
-        names = linked_names(self._model, voices, enrolled, LinkSettings.given(threshold))
+        names = linked_names(self._model, voices, enrolled, LinkSettings(threshold))
         return [each.renamed(own) for each, own in zip(diarizations, names, strict=True)]

@@ -56,7 +56,7 @@ _unused_job_options = stacked(
 )
 @click.option("--transcript", type=_EXISTING, help="Whisper's JSON, SRT, WebVTT or CTM, or a folder of them.")
 @click.option("--link", is_flag=True, help="Give a voice the same label in all the recordings.")
-@click.option("--link-threshold", type=float, help="The least cosine of one voice. It implies --link.  [default: 0.5]")
+@click.option("--link-threshold", type=float, help="Link by this least cosine, not by the calibration.")
 @_html_option
 @click.option("--channel", type=click.IntRange(min=0), help="Of audio with several.  [default: all]")
 @device_option

@@ -32,8 +32,6 @@ class CentroidSettings:
     highest_window_cosine: what lies above this within a speaker is also a common part, as in uncentred x-vectors.
     noise_allowance, noise_decay: the correction for the noise in the centroid of one window, and the power of its
         seconds by which that falls.
-    least_coherence: a cluster's length counts as if it had at least this share of a speaker's inner cosine. Otherwise
-        a mixture of voices, whose centroid is short, would attract all others.
     minor_bonus: the most that a cosine gains if one cluster has under `minor_ratio` of the other's speech. The laughs
         and fillers of a main speaker would otherwise be a speaker of their own.
     local_speaker_weight: what a cosine loses if the segmenter always tells the two clusters apart.
@@ -48,10 +46,9 @@ class CentroidSettings:
     highest_window_cosine: float = 0.7
     noise_allowance: float = 1.5
     noise_decay: float = 1.5
-    least_coherence: float = 0.7
     minor_bonus: float = 0.2
     minor_ratio: float = 0.1
-    local_speaker_weight: float = 0.3
+    local_speaker_weight: float = 0.2
     evidence_scale: float = 20
     neighbour_weight: float = 1
     overlap_penalty: float = 8
@@ -124,11 +121,10 @@ class Centroids:
     def _similarities(self, clusters: _Clusters, row: int) -> Array:
         """(clusters,): the cosines with one cluster that long samples of the same voices would have."""
         sums, weights, settings = clusters.sums, clusters.weights, self._settings
-        common, own = self._common_part, self.window_cosine - self._common_part
-        noise_ratio = (1 - self.window_cosine) / own
+        common = self._common_part
+        noise_ratio = (1 - self.window_cosine) / (self.window_cosine - common)
         noise = settings.noise_allowance * noise_ratio * (WINDOW_SECONDS / weights) ** settings.noise_decay
-        shortest = weights * np.sqrt(settings.least_coherence * own)
-        lengths = np.maximum(self._lengths(sums, weights) / np.sqrt(1 + noise), shortest)
+        lengths = self._lengths(sums, weights) / np.sqrt(1 + noise)
         cosines = (sums @ sums[row] - common * weights * weights[row]) / (lengths * lengths[row])
         size_ratios = np.minimum(weights, weights[row]) / np.maximum(weights, weights[row])
         bonus = settings.minor_bonus * np.maximum(1 - size_ratios / settings.minor_ratio, 0)

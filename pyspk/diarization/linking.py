@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -14,21 +13,26 @@ from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
 # All pairs of speakers are scored, which takes the square of their number in memory.
-MAX_LINKED_RECORDINGS = 2000
-_NEVER = -1e9
+MAX_LINKED_RECORDINGS = 1000
+_NEVER = -1e12
 
 
 @dataclass(frozen=True)
 class LinkSettings:
-    """`threshold` is the least mean cosine between the samples of one voice."""
+    """The least mean scores between the samples of one voice.
 
-    threshold: float = 0.5
+    cosine: the user's choice, which then counts for any model.
+    llr: for a calibrated model.
+    uncalibrated_cosine: for any other.
+    """
 
-    @classmethod
-    def given(cls, threshold: float | None) -> Self:
-        if threshold is not None and not -1 < threshold < 1:
-            raise UserError(f"the threshold for linking is a cosine between -1 and 1, not {threshold}.")
-        return cls() if threshold is None else cls(threshold)
+    cosine: float | None = None
+    llr: float = 0.0
+    uncalibrated_cosine: float = 0.35
+
+    def __post_init__(self) -> None:
+        if self.cosine is not None and not -1 < self.cosine < 1:
+            raise UserError(f"the threshold for linking is a cosine between -1 and 1, not {self.cosine}.")
 
 
 def check_linkable(recordings: int) -> None:
@@ -36,9 +40,13 @@ def check_linkable(recordings: int) -> None:
         raise UserError(f"at most {MAX_LINKED_RECORDINGS:,} recordings can be linked, not {recordings:,}.")
 
 
-def _scores(model: LoadedModel, voices: Sequence[Voice]) -> Array:
+def _margins(model: LoadedModel, voices: Sequence[Voice], settings: LinkSettings) -> Array:
+    """(voices, voices): how far each pair's score is above the threshold."""
+    if settings.cosine is None and model.decider.calibration:
+        llrs = model.decider.verify_all(voices, voices)[0]
+        return (llrs + llrs.T) / 2 - settings.llr
     directions = unit_length(model.backend.centre(np.array([voice.embedding for voice in voices], np.float32)))
-    return directions @ directions.T
+    return directions @ directions.T - (settings.uncalibrated_cosine if settings.cosine is None else settings.cosine)
 
 
 def linked_names(
@@ -50,14 +58,14 @@ def linked_names(
     new_names: list[dict[str, str]] = [{} for _ in recordings]
     if not speakers:
         return new_names
-    scores = _scores(model, [recordings[number][name] for number, name in speakers])
+    scores = _margins(model, [recordings[number][name] for number, name in speakers], settings)
     numbers = np.array([number for number, _ in speakers])
     known = np.unique([name if name in enrolled else "" for _, name in speakers] + [""], return_inverse=True)[1][:-1]
     are_known, are_namesakes = (known > 0) & (known[:, None] > 0), known == known[:, None]
-    scores[are_known & are_namesakes] = 1
+    scores[are_known & are_namesakes] = max(scores.max(), 1)
     scores[(numbers == numbers[:, None]) | (are_known & ~are_namesakes)] = _NEVER
     tree = Tree.by_average(scores)
-    groups = tree.cut(tree.count_at(settings.threshold)).tolist()
+    groups = tree.cut(tree.count_at(0)).tolist()
 
     labels = {group: name for group, (_, name) in zip(groups, speakers, strict=True) if name in enrolled}
     anonymous = anonymous_names(enrolled)

@@ -19,7 +19,8 @@ from pyspk.util.onnx_sessions import first_line, open_session, read_graph
 
 _RATE = 16_000
 _CHUNK_SAMPLES, _CHUNK_FRAMES, _SHIFT, _FRAME_SAMPLES = 160_000, 589, 270, 991
-_STEP_FRAMES = 196
+# Half a chunk. Shorter steps cost more, and found no more speech or overlap.
+_STEP_FRAMES = 294
 # The speakers of each of the network's classes.
 _CLASSES = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.float32)
 _ORDERS = np.array(list(permutations(range(3))))

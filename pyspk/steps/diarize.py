@@ -122,7 +122,7 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
     recordings = open_recordings(source, options.path_root)
     if links := options.link or options.link_threshold is not None:
         check_linkable(len(recordings.audio))
-    link_settings = LinkSettings.given(options.link_threshold)
+    link_settings = LinkSettings(options.link_threshold)
     segments_file, counts_file = options.segments or _own_table(source, "segments"), _counts_file(source, options)
     speech = read_given_speech(segments_file, recordings.audio) if segments_file else {}
     known = read_speaker_counts(counts_file, recordings.audio) if counts_file else {}

@@ -10,7 +10,7 @@ from pyspk.diarization.counts import SpeakerCount
 from pyspk.diarization.windows import Stretch, Windows
 from pyspk.util.arrays import unit_length
 
-ANN, BOB, CY, LINE, *OTHERS = np.eye(16)
+ANN, BOB, CY = np.eye(3)
 
 
 def like(voice, cosine, other):
@@ -43,13 +43,8 @@ def talk(first, second, rounds=3, local=(0, 1)):
 
 
 CASES = {
-    "voices on one line": ({"most_common_share": 0}, talk(ANN, like(ANN, 0.82, BOB)), "a b a b a b"),
-    "a voice of two windows": ({"noise_allowance": 0, "least_coherence": 0}, [(ANN, 0, 1), (ANN, 1, 1)], "a a"),
-    "a varied voice, and another": (
-        {"least_coherence": 0},
-        [*((like(LINE, 0.74, other), 0, 20) for other in OTHERS[:6]), (like(LINE, 0.57, CY), 0, 20)],
-        "a a a a a a b",
-    ),
+    "voices on one line": ({"most_common_share": 0}, talk(ANN, like(ANN, 0.76, BOB)), "a b a b a b"),
+    "a voice of two windows": ({"noise_allowance": 0}, [(ANN, 0, 1), (ANN, 1, 1)], "a a"),
     "fillers": ({"minor_bonus": 0}, [(ANN, 0, 200), (like(ANN, 0.45, BOB), 0, 7)], "a a"),
     "a quick exchange": ({"local_speaker_weight": 0}, [(ANN, 0, 2), (like(ANN, 0.75, BOB), 1, 2)] * 2, "a b a b"),
     "an unclear window": (

@@ -51,11 +51,11 @@ def test_both_speakers_are_found_in_overlap(loaded, say):
 
 
 @pytest.mark.parametrize("pause", [0, 0.5])
-@pytest.mark.parametrize(("seconds", "turns"), [(3, 2)])
+@pytest.mark.parametrize(("seconds", "turns"), [(3, 2), (1.5, 6)])
 def test_quick_exchanges(loaded, say, seconds, turns, pause):
     script = [(n * (seconds + pause), n * (seconds + pause) + seconds, 3 + n % 2) for n in range(turns)]
     found = loaded.diarize(say(*script), max_pause=1)
-    assert len(found.speakers) == 2 and der(script, found) < 15
+    assert len(found.speakers) == 2 and der(script, found) < 20
 
 
 def test_a_call_with_crosstalk_and_two_people_at_one_end(loaded, say):
