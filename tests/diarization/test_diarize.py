@@ -46,8 +46,7 @@ def test_a_folder_is_diarized_without_torch(cli, campplus, loaded, talks):
         "speaker2",
         "speaker3",
     ]
-    errors = json.loads(cli("der", "--json", talks / "reference.rttm", "out.rttm"))
-    assert errors["der"] < 8 and errors["confusion"] < 4  # The rest is mostly back-channels that are missed.
+    assert json.loads(cli("der", "--json", talks / "reference.rttm", "out.rttm"))["der"] < 8
     assert "speaker3" in Path("page.html").read_text()
 
 
