@@ -65,7 +65,7 @@ def _gallery_row(model: SpeakerModel, speakers: Sequence[Speaker], size: int, ra
         with tempfile.TemporaryDirectory() as directory:
             model.enroll_all(directory, gallery, force=True)
             inside = list(zip(gallery, shuffled[:size], strict=False))
-            outside = shuffled[size : size + _MOST_IMPOSTORS]
+            outside = shuffled[size : size + min(2 * size, _MOST_IMPOSTORS)]
             known += [model.identify(directory, test).speaker == name for name, own in inside for test in _tests(own)]
             impostors += [
                 model.identify(directory, test).speaker is not None for own in outside for test in _tests(own)
