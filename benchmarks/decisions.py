@@ -10,9 +10,12 @@ import click
 import numpy as np
 import soundfile
 
+import pyspk
 from benchmarks.conditions import RATE, as_in_a_file, clips, conditions
 from benchmarks.measure import print_row
 from pyspk.data.audio import AudioError
+from pyspk.diarization.rttm import read_rttm
+from pyspk.diarization.turns import Turn
 from pyspk.evaluation.metrics import eer
 from pyspk.inference.calibrating import fit_unlabelled
 from pyspk.inference.decision import Decider
@@ -25,6 +28,7 @@ from pyspk.util.arrays import Array
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _OLDEST_CHILD = 12
 _WORD_SPEAKERS = 300
+_EXCERPT_SAMPLES = 5 * RATE
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,33 @@ class Reader:
         return Sample(**pickle.loads(path.read_bytes()))
 
 
+def _speech_alone(wave: Array, turns: Sequence[Turn], speaker: str) -> Array:
+    """The samples in which nobody else speaks."""
+    is_own = np.zeros(len(wave), bool)
+    for start, end, name in sorted(turns, key=lambda turn: turn.speaker != speaker):
+        is_own[round(start * RATE) : round(end * RATE)] = name == speaker
+    return wave[is_own]
+
+
+def conversation_sample(reader: Reader, meetings: Path, condition: str, most: int) -> Sample:
+    """Excerpts of one speaker each. A label of the clips names one person in all of them."""
+    rows, degrade, rng = [], conditions(reader.libri7)[condition], np.random.default_rng(0)
+    for part in ("clips", "talks"):
+        for recording, turns in read_rttm(meetings / f"{part}.rttm").items():
+            wave = pyspk.read_audio(next((meetings / part).glob(f"{recording}.*")), RATE)[0]
+            for speaker in sorted({turn.speaker for turn in turns}):
+                speech = _speech_alone(wave, turns, speaker)
+                for start in range(0, len(speech) - _EXCERPT_SAMPLES + 1, _EXCERPT_SAMPLES)[:most]:
+                    if voice := reader.voice(degrade(speech[start : start + _EXCERPT_SAMPLES], rng)):
+                        rows.append((voice, speaker if part == "clips" else f"{recording} {speaker}"))
+    voices, speakers = zip(*rows, strict=True)
+    return Sample(list(voices), np.array(speakers), np.arange(len(voices)))
+
+
+def _several_voices(sample: Sample) -> float:
+    return float(np.mean(["several voices" in (voice.problem or "") for voice in sample.voices]))
+
+
 def rates(decider: Decider, enrolled: Sample, tested: Sample) -> tuple[float, float, float]:
     """The EER, and the shares of impostors and of targets accepted, over all pairs that share no session."""
     llrs, accepted = decider.verify_all(enrolled.voices, tested.voices)
@@ -122,12 +153,19 @@ def _percent(*shares: float) -> list[str]:
 @click.command()
 @click.option("--corpus", type=_FOLDER, required=True, help="The libri7 folder.")
 @click.option("--others", type=_FOLDER, help="The folder with learners/ and words/.")
+@click.option("--meetings", type=_FOLDER, help="The folder of real conversations that docs/diarization.md describes.")
 @click.option("--files", "most", type=click.IntRange(min=2), default=8, help="The most files of a speaker.")
 @click.option("--cache", type=click.Path(path_type=Path), help="Keep the embeddings here.")
 @click.option("--only", multiple=True, help="A condition of dev; may be repeated.  [default: all]")
 @click.argument("model_dir", type=_FOLDER)
 def main(
-    corpus: Path, others: Path | None, most: int, cache: Path | None, only: tuple[str, ...], model_dir: Path
+    corpus: Path,
+    others: Path | None,
+    meetings: Path | None,
+    most: int,
+    cache: Path | None,
+    only: tuple[str, ...],
+    model_dir: Path,
 ) -> None:
     """Print, in percent: the EER, the impostors and targets accepted, and the files taken for several voices.
 
@@ -138,14 +176,17 @@ def main(
     print_row("recordings", "EER", "impostors", "targets", "several voices", "adapted: impostors", "targets")
     for name, whole, is_in_row in _rows(reader, others, most, only):
         samples[name] = sample = whole[is_in_row]
-        several = np.mean(["several voices" in (voice.problem or "") for voice in sample.voices])
         is_heap = whole.is_in_first_half()
         unseen = whole[is_in_row & ~is_heap]
         after = rates(adapted(model, whole[is_heap]), unseen, unseen)[1:]
-        print_row(name, *_percent(*rates(model.decider, sample, sample), several, *after))
+        print_row(name, *_percent(*rates(model.decider, sample, sample), _several_voices(sample), *after))
     if {"dev, clean", "dev, telephone"} <= samples.keys():
         across = rates(model.decider, samples["dev, clean"], samples["dev, telephone"])
         print_row("dev, telephone against clean", *_percent(*across))
+    for condition in ("clean", "8 kHz", "telephone") if meetings else ():
+        sample = conversation_sample(reader, meetings, condition, most)
+        name = f"conversations, {condition}: {len(sample.voices)} excerpts of {len(set(sample.speaker))} speakers"
+        print_row(name, *_percent(*rates(model.decider, sample, sample), _several_voices(sample)))
     noises = list(filter(None, map(reader.voice, clips(corpus / "noise"))))
     accepted = np.triu(model.decider.verify_all(noises, noises)[1], 1).sum() if noises else 0
     print_row("pairs of noises accepted", str(accepted))

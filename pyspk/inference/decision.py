@@ -48,10 +48,12 @@ _LEAST_HIGH_BAND_DECIBELS = -35
 _FAMILIAR, _UNFAMILIAR = 1.0, 0.7
 # Each by the number of narrowband sides. Two narrowband sides already share a channel in the calibration.
 _DEVIATIONS_AT_HOME, _DEVIATIONS_AWAY = np.array([1.5, 1.5, 2.2]), np.array([3.5, 3.3, 2.5])
+# On one unknown telephone line, a small model's impostors come as close as a large one's.
+_LOWEST_FLOORS_AWAY = np.array([0, 0, 0.6])
 # A weak model's impostors spread so widely that nothing would pass.
 _HIGHEST_FLOOR = 0.8
 # For calibrations that recorded no domain: the floors of a model with its own back end, and of a published one.
-_FLOORS_WITH_BACKEND, _FLOORS_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.47]), np.array([0.47, 0.36, 0.6])
+_FLOORS_WITH_BACKEND, _FLOORS_WITHOUT_BACKEND = np.array([0.31, 0.25, 0.6]), np.array([0.47, 0.36, 0.6])
 _LEAST_NARROWBAND_POSTERIOR = 0.2
 
 # A recording has several voices if two groups of its windows are this much less alike than the windows in a group.
@@ -138,14 +140,15 @@ class _CosineFloor:
         """(enrolled, tested), as is `narrow_sides`."""
         if (domain := self.calibration.domain) is None:
             return (_FLOORS_WITHOUT_BACKEND if self.backend.mean is None else _FLOORS_WITH_BACKEND)[narrow_sides]
-        familiarity = np.add.outer(domain.familiarity(enrolled_units), domain.familiarity(tested_units)) / 2
-        away = np.interp(familiarity, [_UNFAMILIAR, _FAMILIAR], [1, 0])
-        # At home, a cohort from the user's own domain already shows what impostors reach.
-        at_home = 0 if self.calibration.cohort else _DEVIATIONS_AT_HOME[narrow_sides]
-        deviations = at_home + away * (_DEVIATIONS_AWAY[narrow_sides] - at_home)
         strictest = max(filter(None, domain.impostors), default=[0, 0])
         means, spreads = np.transpose([band or strictest for band in domain.impostors])
-        return np.minimum(means[narrow_sides] + deviations * spreads[narrow_sides], _HIGHEST_FLOOR)
+        # At home, a cohort from the user's own domain already shows what impostors reach.
+        at_home = means if self.calibration.cohort else means + _DEVIATIONS_AT_HOME * spreads
+        away = np.maximum(means + _DEVIATIONS_AWAY * spreads, _LOWEST_FLOORS_AWAY)
+        familiarity = np.add.outer(domain.familiarity(enrolled_units), domain.familiarity(tested_units)) / 2
+        share_away = np.interp(familiarity, [_UNFAMILIAR, _FAMILIAR], [1, 0])
+        floors = (1 - share_away) * at_home[narrow_sides] + share_away * away[narrow_sides]
+        return np.minimum(floors, _HIGHEST_FLOOR)
 
     def clearance(self, enrolled: Sequence[Voice], tested: Sequence[Voice]) -> Array:
         """(enrolled, tested): by how much each pair's cosine exceeds its floor."""
