@@ -4,7 +4,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, combinations
+from itertools import chain, combinations, permutations
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -19,6 +19,7 @@ _FRAME_SECONDS = 0.05
 _MOST_COMPARED_CHANNELS = 8
 _PEAK_QUANTILE = 0.99
 _SILENT_DECIBELS = 60
+_LEAST_OPEN_PEAKS = 0.8
 
 
 def _ratio(decibels: float) -> float:
@@ -122,18 +123,30 @@ def _mixing_weights(covariance: Array, members: Array) -> Array:
     return np.where(covariance[loudest] < 0, -1, 1) * members / members.sum()
 
 
+def _coupling(source: Array, other: Array) -> float:
+    """The share of a side's level that leaks into another, from their levels (frames,) while it talks.
+
+    Crosstalk follows its source, so their ratio varies less than the source does. Otherwise there is none.
+    """
+    lowest, low, median = np.quantile(other / source, [0.1, 0.4, 0.5])
+    middle, highest = np.quantile(source, [0.5, 0.9])
+    return float(median) if low / lowest < highest / middle else 0.0
+
+
 def _open_frames(powers: Array, settings: ChannelSettings) -> Array:
     """(frames, sides): where each side has more than the others' crosstalk."""
     levels, reach = _levels(powers), round(settings.echo_seconds / _FRAME_SECONDS)
     nearby = maximum_filter1d(levels, 2 * reach + 1, axis=0)
     crosstalk = np.zeros_like(levels)
-    for source in range(levels.shape[1]):
+    for source, other in permutations(range(levels.shape[1]), 2):
         talks = (levels.argmax(axis=1) == source) & (levels[:, source] > _ratio(-settings.loud))
         if talks.any():
-            coupling = np.median(nearby[talks] / nearby[talks, source, None], axis=0)
-            coupling[source] = 0
-            crosstalk = np.maximum(crosstalk, coupling * nearby[:, source, None])
-    return maximum_filter1d(levels > _ratio(settings.crosstalk_margin) * crosstalk, reach, axis=0)
+            leaked = _coupling(nearby[talks, source], nearby[talks, other]) * nearby[:, source]
+            crosstalk[:, other] = np.maximum(crosstalk[:, other], leaked)
+    is_open = maximum_filter1d(levels > _ratio(settings.crosstalk_margin) * crosstalk, reach, axis=0)
+    # Crosstalk is faint. What would mute most of a side's peaks is something else, such as music on the other.
+    is_peak = levels > _ratio(-settings.level_gap)
+    return is_open | ((is_open & is_peak).sum(axis=0) < _LEAST_OPEN_PEAKS * is_peak.sum(axis=0))
 
 
 def _side_weights(covariances: Array, settings: ChannelSettings) -> list[Array]:

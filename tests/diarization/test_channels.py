@@ -55,6 +55,14 @@ def test_one_scene_is_mixed_and_nobody_is_lost(channels):
     assert level(mixed, 0, 4) > 0.45 * level(ANN, 0, 4) and level(mixed, 6, 9) > 0.45 * level(BOB, 6, 9)
 
 
+@pytest.mark.parametrize("other", [50 * np.random.default_rng(4).standard_normal(len(ANN)), talker((0, 20), seed=5)])
+def test_noise_or_music_on_the_other_channel_mutes_no_speech(other):
+    time = np.arange(len(ANN)) / RATE
+    speech = talker((0, 20), seed=1) * (np.sin(7 * time) > 0.3) * (1.2 + np.sin(1.3 * time))
+    kept = sides(speech, other)[0] @ speech / (speech @ speech)
+    assert kept == pytest.approx(1, abs=0.02) or kept == pytest.approx(0.5, abs=0.02)  # On its own side, or mixed.
+
+
 def test_two_stereo_tracks_are_two_sides_unless_one_speaker_is_asked_for():
     assert len(sides(ANN, ANN, BOB, -BOB)) == 2 and len(sides(ANN, BOB, most=1)) == 1
 
