@@ -16,7 +16,8 @@ def negative_squared_distance(first: Tensor, second: Tensor) -> Tensor:
 
 
 def cosine(first: Tensor, second: Tensor) -> Tensor:
-    return (functional.normalize(first, dim=-1) * functional.normalize(second, dim=-1)).sum(dim=-1)
+    # Where the two broadcast to all pairs, einsum makes that one matrix product.
+    return torch.einsum("...d,...d->...", functional.normalize(first, dim=-1), functional.normalize(second, dim=-1))
 
 
 class ScaledCosine(nn.Module):
