@@ -90,6 +90,11 @@ def _warm_up(command: str) -> None:
     measure(f"{command} first first.rttm")
 
 
+def _cpu_seconds(command: str, name: str) -> float:
+    _warm_up(command)
+    return measure(f"{command} audio {name}.rttm").cpu
+
+
 def diarization(shared: Shared) -> None:
     if not (meetings := Path(os.environ.get("PYSPK_MEETINGS", ""))).is_absolute():
         raise click.UsageError("this benchmark needs the full path of the real conversations in PYSPK_MEETINGS.")
@@ -98,14 +103,9 @@ def diarization(shared: Shared) -> None:
         samples = join_blocks(AllChannelsLoader(RATE, None).stream(path))
         write_audio(Path(f"audio/{path.stem}.wav"), samples.mean(axis=1), RATE)
     minutes = sum(soundfile.info(path).duration for path in Path("audio").iterdir()) / 60
-    ours = f"{PYSPK} diarize {quoted(shared.campplus)}"
-    commands = {"pyspk": ours, "sherpa-onnx": _sherpa_command(shared), "senko": _senko_command(shared)}
-    seconds = {}
-    for name, command in commands.items():
-        _warm_up(command)
-        seconds[name] = measure(f"{command} audio {name}.rttm").cpu
-    for peer, goal in (("sherpa-onnx", 5), ("senko", 2)):
-        compare(f"diarize {minutes:.0f} minutes with CAM++", peer, seconds[peer], seconds["pyspk"], goal)
+    ours = _cpu_seconds(f"{PYSPK} diarize {quoted(shared.campplus)}", "pyspk")
+    for peer, command, goal in (("sherpa-onnx", _sherpa_command, 5), ("senko", _senko_command, 2)):
+        compare(f"diarize {minutes:.0f} minutes with CAM++", peer, _cpu_seconds(command(shared), peer), ours, goal)
         for name in _SETS:
             theirs, own = (_accuracy(meetings / f"{name}.rttm", f"{who}.rttm") for who in (peer, "pyspk"))
             report(f"its DER on the {name}", f"{peer} {theirs}", own)
