@@ -84,7 +84,7 @@ def _gallery_row(model: SpeakerModel, speakers: Sequence[Speaker], size: int, ra
 def _identification_rows(model: SpeakerModel, corpora: dict[str, list[Speaker]]) -> Iterator[list[str]]:
     everyone = [speaker for speakers in corpora.values() for speaker in speakers]
     for name, speakers in corpora.items():
-        for size in (5, 25, 100) if len(speakers) < 500 else (100, 500):
+        for size in (5, 25, 100) if len(speakers) < 500 else ():  # A large corpus is most of the rows of "all".
             if size <= 0.9 * len(speakers):
                 yield [name, f"{size:,}", *_gallery_row(model, speakers, size)]
     for size in (500, len(everyone) * 9 // 10) if len(everyone) > 600 else ():
