@@ -152,6 +152,8 @@ def diarize(model_dir: Path, source: Path, target: Path, options: DiarizeOptions
                 continue
             turns[recording] = result.turns
             voices += [result.voices()] if links else []
+            if result.turns and transcripts.get(recording) == []:
+                log.warning("%s has speech, but its transcript is empty", recording)
             _warn_if_longer(transcripts.get(recording, []), recording, result.seconds)
 
     if turns:
