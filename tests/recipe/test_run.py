@@ -200,7 +200,9 @@ def test_an_edited_copy_is_killed_or_out_of_space_and_ends_with_the_same_scores(
     assert list(table("exp/crops/xvector.scp")) == list(read_table(Path("exp/data/train/utt2spk")))
     for scores in experiment.glob("*/scores_*"):
         assert Path("exp", scores.relative_to(experiment)).read_bytes() == scores.read_bytes()
-    assert results() == results(experiment.parent) and not list(Path().rglob("*.tmp"))
+    # The config names the .conf files of the recipe that ran.
+    assert json.loads(json.dumps(results()).replace(str(recipe), str(ROOT))) == results(experiment.parent)
+    assert not list(Path().rglob("*.tmp"))
 
 
 def test_sigterm_stops_the_jobs():
