@@ -9,9 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
-from pyspk.data.audio import AudioError, AudioLoader, open_audio
+from pyspk.data.audio import AudioError, AudioLoader, join_blocks, open_audio
 from pyspk.data.datadir import DataDir, Segment
 from pyspk.data.recording import BLOCK_VALUES, Recording
+from pyspk.data.skipped import Skipped
 from pyspk.util.arrays import Array
 
 # As in Kaldi's extract-segments.
@@ -79,6 +80,17 @@ def utterance_audio(data: DataDir, loader: AudioLoader) -> Iterator[tuple[str, B
             yield from ((utterance, partial(decoded.cut, data.segment(utterance))) for utterance in utterances)
         else:
             yield recording, partial(loader.stream, entry)
+
+
+def readable_waves(data: DataDir, loader: AudioLoader, skipped: Skipped) -> Iterator[tuple[str, Array]]:
+    """Yield each utterance with all its samples. Those that cannot be read go to `skipped`."""
+    for utterance, blocks in utterance_audio(data, loader):
+        try:
+            wave = join_blocks(blocks())
+        except AudioError as error:
+            skipped.lose(utterance, str(error))
+            continue
+        yield utterance, wave
 
 
 def duration(data: DataDir, utterance: str) -> float:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from pyspk.data.audio import AudioError, AudioLoader, join_blocks, write_audio
+from pyspk.data.audio import AudioError, AudioLoader, write_audio
 from pyspk.data.parallel import Job
-from pyspk.data.utterances import utterance_audio
+from pyspk.data.utterances import readable_waves, utterance_audio
 from pyspk.features import stored
 from pyspk.features.frontend import Frontend, energy_vad
 from pyspk.features.options import vad_from_json
@@ -38,12 +38,7 @@ def _copies(job: Job, loader: AudioLoader) -> Iterator[tuple[str, bool, Array]]:
     from pyspk.features.augment_config import AugmentConfig
 
     augmenter = Augmenter(AugmentConfig.parse(job.parameters["augment"], "augment"), loader.rate)
-    for utterance, blocks in utterance_audio(job.data, loader):
-        try:
-            wave = join_blocks(blocks())
-        except AudioError as error:
-            job.skipped.lose(utterance, str(error))
-            continue
+    for utterance, wave in readable_waves(job.data, loader, job.skipped):
         for copy, samples in augmenter.copies(utterance, wave, job.parameters["seed"]):
             yield copy.utterance(utterance), copy.number == 0, samples
 

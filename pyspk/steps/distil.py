@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pyspk.data.audio import AudioError, AudioLoader, join_blocks
+from pyspk.data.audio import AudioLoader
 from pyspk.data.datadir import AUDIO_TABLES, FEATURE_TABLES, DataDir
 from pyspk.data.entries import check_programs, has_audio
 from pyspk.data.opening import open_data
 from pyspk.data.parallel import Job, Jobs
-from pyspk.data.utterances import utterance_audio
+from pyspk.data.utterances import readable_waves
 from pyspk.data.writing import write_data_dir
 from pyspk.features.augment import Copy
 from pyspk.features.effects import change_speed
@@ -42,12 +42,7 @@ def teacher_task(job: Job) -> None:
     loader = AudioLoader(frontend.audio_options().rate, settings["channel"], job.skipped.notes)
 
     def inputs() -> Iterator[tuple[str, Array]]:
-        for utterance, blocks in utterance_audio(job.data, loader):
-            try:
-                wave = join_blocks(blocks())
-            except AudioError as error:
-                job.skipped.lose(utterance, str(error))
-                continue
+        for utterance, wave in readable_waves(job.data, loader, job.skipped):
             for speed in settings["speeds"]:
                 if len(features := frontend.from_audio([change_speed(wave, speed, loader.rate)])):
                     yield Copy(speed).utterance(utterance), features
