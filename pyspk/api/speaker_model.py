@@ -25,7 +25,6 @@ from pyspk.inference.labelled_voices import embedding_size, voice_of_embedding, 
 from pyspk.inference.loaded_model import LoadedModel
 from pyspk.inference.recogniser import CANDIDATES, EnrolmentReport, Recogniser, Sourced
 from pyspk.inference.voices import Voice
-from pyspk.model.card import model_identity
 from pyspk.model.parts import unchanging
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -68,7 +67,7 @@ class SpeakerModel:
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> Array:
         """The network's input, (voiced frames, dim), which is also that of the ONNX export."""
-        return self._model.network_input(audio, sample_rate)[0]
+        return self._model.network_input(audio, sample_rate)
 
     def embed(self, audio: Audio | Sequence[Audio], sample_rate: int | None = None) -> Array:
         """One recording gives (dim,), and a list gives (n, dim)."""
@@ -99,8 +98,7 @@ class SpeakerModel:
         from pyspk.nn.devices import leaving_no_trace
 
         with unchanging(self.directory), leaving_no_trace():
-            if model_identity(self.directory) != self._model.identity:
-                raise UserError(f"{self.directory} was replaced after it was loaded. Load it again.")
+            self._model.check_not_replaced()
             return load_network(self.directory, self._model.card)
 
     @cached_property

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from pyspk.diarization.marks import Marks
 from pyspk.diarization.rttm import Regions, Turns
-from pyspk.diarization.turns import MAX_SECONDS, TIME_PRECISION, Turn, join_spans, spans_by_speaker
+from pyspk.diarization.turns import MAX_SECONDS, TIME_PRECISION, Turn, join_spans, lie_within, spans_by_speaker
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError, first_few
 
@@ -89,7 +89,7 @@ def _covered(groups: Iterable[Array], middles: Array) -> sparse.csr_array:
 
 def _within(spans: Iterable[Sequence[float]], middles: Array) -> Array:
     """(pieces,): whether any of the spans covers the piece with that middle."""
-    return np.searchsorted(join_spans(spans).ravel(), middles) % 2 == 1
+    return lie_within(join_spans(spans), middles)
 
 
 def _shared_time(true: sparse.csr_array, found: sparse.csr_array, seconds: Array) -> tuple[Array, Array]:

@@ -26,7 +26,6 @@ from pyspk.inference.loaded_model import LoadedModel
 from pyspk.inference.recogniser import Recogniser
 from pyspk.inference.systems import assemble_system
 from pyspk.inference.voices import Voice
-from pyspk.model.card import model_identity
 from pyspk.scoring.choice import SystemChoice
 from pyspk.scoring.scorers import CosineScorer, PldaScorer, Scorer
 from pyspk.util.arrays import Array
@@ -46,8 +45,7 @@ def _scorer(model: LoadedModel, scoring: str) -> Scorer:
         raise UserError(f"relation scoring needs a relation network, such as exp/relation, not {model.directory}.")
     if model.choice.backend == "relation":
         return model.system.scorer
-    if model_identity(model.directory) != model.identity:
-        raise UserError(f"{model.directory} was replaced since it was loaded. Load it again.")
+    model.check_not_replaced()
     return assemble_system(SystemChoice("relation"), model.directory).scorer
 
 

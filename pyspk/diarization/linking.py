@@ -8,7 +8,7 @@ import numpy as np
 from pyspk.diarization.agglomerative import Tree
 from pyspk.diarization.naming import Names, anonymous_names
 from pyspk.inference.loaded_model import LoadedModel
-from pyspk.inference.voices import Voice
+from pyspk.inference.voices import Voice, embeddings_of
 from pyspk.util.arrays import Array, unit_length
 from pyspk.util.errors import UserError
 
@@ -45,7 +45,7 @@ def _margins(model: LoadedModel, voices: Sequence[Voice], settings: LinkSettings
     if settings.cosine is None and model.decider.calibration:
         llrs = model.decider.verify_all(voices, voices)[0]
         return (llrs + llrs.T) / 2 - settings.llr
-    directions = unit_length(model.backend.centre(np.array([voice.embedding for voice in voices], np.float32)))
+    directions = unit_length(model.backend.centre(embeddings_of(voices).astype(np.float32)))
     return directions @ directions.T - (settings.uncalibrated_cosine if settings.cosine is None else settings.cosine)
 
 

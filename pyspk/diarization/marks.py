@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pyspk.diarization.turns import join_spans
+from pyspk.diarization.turns import join_spans, lie_within
 from pyspk.util.arrays import Array
 
 Spans = list[tuple[float, float]]
@@ -29,5 +29,5 @@ class Marks:
         widened = np.column_stack(
             [np.maximum(before, starts - _NON_LEX_MARGIN_SECONDS), np.minimum(after, ends + _NON_LEX_MARGIN_SECONDS)]
         )
-        lies_in_a_word = np.searchsorted(words.ravel(), sounds) % 2 == 1
+        lies_in_a_word = lie_within(words, sounds)
         return join_spans(np.where(lies_in_a_word, sounds, widened).tolist())

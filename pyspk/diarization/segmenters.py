@@ -7,12 +7,20 @@ from typing import Protocol
 
 import numpy as np
 
-from pyspk.diarization.turns import TIME_PRECISION, Turn, join_spans, joined_turns, turns_from_windows, turns_within
+from pyspk.diarization.turns import (
+    TIME_PRECISION,
+    Turn,
+    join_spans,
+    joined_turns,
+    lie_within,
+    turns_from_windows,
+    turns_within,
+)
 from pyspk.diarization.windows import WINDOW_SECONDS, Stretch, spread_windows
 from pyspk.features.silero import SileroOptions
 from pyspk.inference.analysis import Analysis
 from pyspk.inference.local_speakers import LocalSpeakers, SegmentationNetwork
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, true_runs
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
@@ -72,11 +80,6 @@ class SileroSegmenter:
         return turns_from_windows(padded, speakers, self.max_pause)
 
 
-def _runs(frames: Array) -> Array:
-    """(runs, 2): the first frame of each run of true `frames`, and the one after it."""
-    return np.flatnonzero(np.diff(frames, prepend=False, append=False)).reshape(-1, 2)
-
-
 @dataclass(frozen=True)
 class NetworkSegmenter:
     """Finds speech, overlap and most changes of speaker.
@@ -110,7 +113,7 @@ class NetworkSegmenter:
         between = (frames[cuts[1:-1] - 1] + 1 + frames[cuts[1:-1]]) / 2
         edges = local.seconds(np.array([first, *between, first + len(is_solo)]))
         windows, parts = (np.column_stack([each[:-1], each[1:]]) for each in (edges, cuts * local.frame_seconds))
-        return Stretch(local.seconds(first + _runs(is_embedded)), windows, parts, speaker, bool(is_overlapped))
+        return Stretch(local.seconds(first + true_runs(is_embedded)), windows, parts, speaker, bool(is_overlapped))
 
     def stretches(self, analysis: Analysis) -> list[Stretch]:
         local, stretches = analysis.local_speakers, []
@@ -119,7 +122,7 @@ class NetworkSegmenter:
         ranks = np.argsort(np.argsort(-local.activity, axis=1), axis=1)
         bridged_frames = min(self.bridged_pause, self.max_pause) / local.frame_seconds
         for speaker, is_active in enumerate(talking > ranks.T):
-            for first, after in join_spans(_runs(is_active).tolist(), bridged_frames).astype(int):
+            for first, after in join_spans(true_runs(is_active).tolist(), bridged_frames).astype(int):
                 if (after - first) * local.frame_seconds >= self.least_speech:
                     is_solo = is_active[first:after] & (talking[first:after] == 1)
                     stretches.append(self._stretch(local, speaker, first, is_solo))
@@ -179,7 +182,7 @@ class GivenSegments:
             return []
         if local is not None:
             middles = local.seconds(np.arange(len(local.speech)) + 0.5)
-            given = replace(local, speech=np.searchsorted(spans.ravel(), middles) % 2)
+            given = replace(local, speech=lie_within(spans, middles).astype(int))
             if stretches := self.detector.stretches(replace(analysis, local_speakers=given)):
                 return stretches
         return _sliding_windows(self._phrases(spans))

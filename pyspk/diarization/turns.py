@@ -49,6 +49,11 @@ def join_spans(spans: Iterable[Sequence[float]], max_gap: float = 0.0) -> Array:
     return np.reshape(np.array(joined, float), (-1, 2))
 
 
+def lie_within(spans: Array, times: Array) -> Array:
+    """Whether each of `times` is inside one of the `spans` (n, 2), which are disjoint and in time order."""
+    return np.searchsorted(spans.ravel(), times) % 2 == 1
+
+
 def spans_by_speaker(turns: Iterable[Turn]) -> dict[str, Array]:
     """Each speaker's (start, end) spans (n, 2), with the speakers in the order in which they first speak.
 
@@ -125,7 +130,7 @@ def turns_within(turns: Sequence[Turn], spans: Array, word_seconds: float) -> li
     edges = np.unique([*long.ravel(), *covered])
     pieces = np.column_stack([edges[:-1], edges[1:]])
     middles = pieces.mean(axis=1)
-    is_left = (np.searchsorted(long.ravel(), middles) % 2 == 1) & (np.searchsorted(covered, middles) % 2 == 0)
+    is_left = lie_within(long, middles) & ~lie_within(covered, middles)
     rest = np.concatenate([spans[is_word], pieces[is_left]])
     named = zip(rest.tolist(), speakers_at(rest, turns), strict=True)
     return joined_turns([*cut, *(Turn(a, b, speaker) for (a, b), speaker in named if speaker)])

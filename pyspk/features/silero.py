@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pyspk.features.interfaces import FeatureOptions, Listener, SpeechDetector
 from pyspk.features.silero_network import STATE_SIZE, silero_network
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, true_runs
 from pyspk.util.errors import UserError
 
 RATE = 16_000
@@ -81,10 +81,9 @@ class SileroOptions(SpeechDetector):
 
     def regions(self, probabilities: Array) -> Array:
         """(regions, 2): the start and end of each run of speech. With their padding, neighbours may overlap."""
-        edges = np.flatnonzero(np.diff(probabilities > self.off_threshold, prepend=False, append=False))
         runs = [
             (start, end)
-            for start, end in edges.reshape(-1, 2)
+            for start, end in true_runs(probabilities > self.off_threshold)
             if (end - start) * WINDOW_SECONDS >= self.min_speech and probabilities[start:end].max() > self.on_threshold
         ]
         seconds = np.reshape(runs, (-1, 2)) * WINDOW_SECONDS

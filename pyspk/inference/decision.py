@@ -234,11 +234,14 @@ class Decider:
     def has_several_voices(self, windows: Sequence[Voice]) -> bool:
         """From the voices of three or more short windows of a recording."""
         split = split_in_two(unit_length(self._backend.centre(embeddings_of(windows))))
+        has_one_window = min(map(len, split.groups)) == 1
+        if split.between >= (_ONE_WINDOW_RATIO if has_one_window else _SEVERAL_VOICES_RATIO) * split.within:
+            return False
         first, second = (Voice.mean([windows[row] for row in rows]) for rows in split.groups)
-        if min(map(len, split.groups)) > 1:
-            return split.between < _SEVERAL_VOICES_RATIO * split.within and self.are_different_voices(first, second)
+        if not has_one_window:
+            return self.are_different_voices(first, second)
         llr = self.verify([first], second).llr
-        return split.between < _ONE_WINDOW_RATIO * split.within and llr is not None and llr < _ONE_WINDOW_LLR
+        return llr is not None and llr < _ONE_WINDOW_LLR
 
     def rejects_enrolment(self, enrolled: Sequence[Voice], added: Voice) -> bool:
         """Whether `verify` rejects `added`. Just under its threshold, the cosine must be an impostor's too."""

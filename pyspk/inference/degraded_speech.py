@@ -36,9 +36,14 @@ def _spread_over_sessions(data: DataDir, utterances: list[str]) -> list[str]:
     return [key for key in chain.from_iterable(zip_longest(*sessions.values())) if key]
 
 
+def original_utterances(data: DataDir) -> list[str]:
+    """Without augmented copies, unless there is nothing else."""
+    return [key for key in data.utterances() if data.original(key) == key] or data.utterances()
+
+
 def _choose_utterances(data: DataDir) -> list[str]:
     """A few of each speaker. Speakers with several sessions come first, since their trials are like real ones."""
-    originals = data.subset([key for key in data.utterances() if data.original(key) == key] or data.utterances())
+    originals = data.subset(original_utterances(data))
     speakers = [_spread_over_sessions(data, own) for own in originals.spk2utt().values()]
     speakers = [speakers[i] for i in np.random.default_rng(0).permutation(len(speakers))]
     speakers.sort(key=lambda own: (len(set(map(data.session, own))) < 2, len(own) < 2))

@@ -12,6 +12,7 @@ from pyspk.data.audio import AudioError, AudioLoader
 from pyspk.data.datadir import DataDir
 from pyspk.data.entries import check_programs
 from pyspk.data.folder import as_id
+from pyspk.data.recording import INT16_SCALE
 from pyspk.data.utterances import Blocks, utterance_audio
 from pyspk.inference.enrolments import new_name
 from pyspk.inference.loaded_model import LoadedModel
@@ -55,7 +56,7 @@ def _voice(model: LoadedModel, data: DataDir, utterance: str, blocks: Blocks) ->
         return model.voices([Path(entry)])[0], entry
     if not (samples := list(blocks())):
         raise AudioError("it is empty.")
-    return model.voices([np.concatenate(samples) / np.float32(32768)])[0], utterance
+    return model.voices([np.concatenate(samples) / np.float32(INT16_SCALE)])[0], utterance
 
 
 def _all_voices(model: LoadedModel, data: DataDir) -> Iterator[tuple[str, Sourced]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyspk.data.audio import AudioLoader
-from pyspk.inference.analysis import Analysis, analyse
+from pyspk.inference.analysis import analyse
 from pyspk.inference.audio_inputs import Audio, log_notes, no_speech, sample_blocks
 from pyspk.inference.decision import Decider
 from pyspk.inference.extractor import Extractor
@@ -16,6 +16,7 @@ from pyspk.model.card import model_identity
 from pyspk.model.parts import read_complete, unchanging
 from pyspk.scoring.backend import Backend
 from pyspk.util.arrays import Array
+from pyspk.util.errors import UserError
 
 
 class LoadedModel:
@@ -37,17 +38,22 @@ class LoadedModel:
     def sample_rate(self) -> int:
         return self.frontend.audio_options().rate
 
-    def network_input(self, audio: Audio, sample_rate: int | None) -> tuple[Array, Analysis]:
-        """(voiced frames, dim), and the analysis that it is from."""
+    def check_not_replaced(self) -> None:
+        """Before reading more from the directory."""
+        if model_identity(self.directory) != self.identity:
+            raise UserError(f"{self.directory} was replaced since it was loaded. Load it again.")
+
+    def network_input(self, audio: Audio, sample_rate: int | None) -> Array:
+        """(voiced frames, dim)"""
         loader = AudioLoader(self.sample_rate, self.frontend.channel)
         analysis = analyse(sample_blocks(audio, sample_rate, loader), self.frontend)
         log_notes(audio, loader)
         if not len(features := self.frontend.prepare(analysis.features, analysis.voiced)):
             raise no_speech(audio)
-        return features, analysis
+        return features
 
     def embeddings(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Array]:
-        inputs = (("", self.network_input(audio, sample_rate)[0]) for audio in recordings)
+        inputs = (("", self.network_input(audio, sample_rate)) for audio in recordings)
         return [embedding for _, embedding in self.extractor(inputs)]
 
     def voices(self, recordings: Sequence[Audio], sample_rate: int | None = None) -> list[Voice]:

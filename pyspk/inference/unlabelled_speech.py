@@ -10,7 +10,7 @@ import numpy as np
 from pyspk.data.datadir import DataDir
 from pyspk.inference.analysis import analyse
 from pyspk.inference.decision import is_narrowband
-from pyspk.inference.degraded_speech import distinct_beginnings
+from pyspk.inference.degraded_speech import distinct_beginnings, original_utterances
 from pyspk.inference.extractor import Extractor
 from pyspk.inference.grouping import group_by_voice
 from pyspk.inference.voices import Voice, embeddings_of
@@ -30,7 +30,7 @@ class UnlabelledSpeech:
     @classmethod
     def of(cls, extractor: Extractor, data: DataDir) -> Self:
         frontend, found = extractor.card.frontend, []
-        originals = [key for key in data.utterances() if data.original(key) == key] or data.utterances()
+        originals = original_utterances(data)
         sample = [originals[row] for row in np.random.default_rng(0).permutation(len(originals))[:_MOST_READ]]
 
         def inputs() -> Iterator[tuple[str, Array]]:

@@ -17,7 +17,7 @@ from pyspk.features import stored
 from pyspk.features.options import shift_seconds
 from pyspk.kaldi.tables import read_array, split_range
 from pyspk.kaldi.text_tables import Table
-from pyspk.util.arrays import Array
+from pyspk.util.arrays import Array, true_runs
 from pyspk.util.errors import UserError, first_few
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def frame_seconds(data: DataDir) -> float:
 
 def _padded_runs(voiced: Array, silence_proportion: float) -> Array:
     """(runs, 2): the first frame of each run, and the one after it. All runs grow until they hold that much silence."""
-    edges = np.flatnonzero(np.diff(voiced, prepend=False, append=False))
+    edges = true_runs(voiced).ravel()
     if not len(edges):
         return edges.reshape(-1, 2)
     wanted = min(int(voiced.sum() / (1 - silence_proportion)), len(voiced)) - voiced.sum()

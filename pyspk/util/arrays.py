@@ -13,6 +13,11 @@ def unit_length(vectors: Array) -> Array:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
+def true_runs(flags: Array) -> Array:
+    """(runs, 2): the first position of each run of true `flags`, and the one after it."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def group_rows(labels: Array) -> list[Array]:
     """The row numbers of each distinct label, in label order."""
     order = np.argsort(labels, kind="stable")
