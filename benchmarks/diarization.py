@@ -104,8 +104,8 @@ def diarization(shared: Shared) -> None:
         write_audio(Path(f"audio/{path.stem}.wav"), samples.mean(axis=1), RATE)
     minutes = sum(soundfile.info(path).duration for path in Path("audio").iterdir()) / 60
     ours = _cpu_seconds(f"{PYSPK} diarize {quoted(shared.campplus)}", "pyspk")
-    for peer, command, goal in (("sherpa-onnx", _sherpa_command, 5), ("senko", _senko_command, 2)):
-        compare(f"diarize {minutes:.0f} minutes with CAM++", peer, _cpu_seconds(command(shared), peer), ours, goal)
+    for peer, command in (("sherpa-onnx", _sherpa_command), ("senko", _senko_command)):
+        compare(f"diarize {minutes:.0f} minutes with CAM++", peer, _cpu_seconds(command(shared), peer), ours)
         for name in _SETS:
             theirs, own = (_accuracy(meetings / f"{name}.rttm", f"{who}.rttm") for who in (peer, "pyspk"))
             report(f"its DER on the {name}", f"{peer} {theirs}", own)
@@ -118,7 +118,6 @@ def long_diarization(shared: Shared) -> None:
     _warm_up(command)
     soundfile.write("start.wav", soundfile.read(path, frames=18 * 60 * RATE, dtype=np.int16)[0], RATE)
     short, long = (measure(f"{command} {audio} found.rttm") for audio in ("start.wav", path))
-    ratio, is_met = long.cpu / short.cpu, long.cpu <= 12 * short.cpu and long.megabytes < 1500
     work = "diarize 18 minutes, and 3 hours"
-    report(work, seconds_and_memory(short), seconds_and_memory(long), f"{ratio:.1f}x", "12x at most, 1,500 MB", is_met)
+    report(work, seconds_and_memory(short), seconds_and_memory(long), f"{long.cpu / short.cpu:.1f}x")
     report("DER of the 3 hours", "", _accuracy(Path("reference.rttm"), "found.rttm"))

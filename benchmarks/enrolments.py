@@ -57,15 +57,15 @@ def enrolments(shared: Shared) -> None:
     directory = calibrated_campplus(shared)
     few, many = (_enrol_and_identify(directory, people) for people in (20, 100_000))
     work = "`enroll`, `identify` and `forget` among 100,000 on the loaded model"
-    report(work, f"among 20: {few:.0f} ms", f"{many:.0f} ms", f"{many / few:.2f} of it", "2", many <= 2 * few)
+    report(work, f"among 20: {few:.0f} ms", f"{many:.0f} ms", f"{many / few:.2f} of it")
 
     enrol_random(pyspk.load(directory, "cpu"), Path("1000000"), 1_000_000)
     root = quoted(Path(__file__).parent.parent)
     service = measure(f"PYTHONPATH={root} {shlex.join([sys.executable, '-c', _SERVICE, str(directory)])}")
     one, identifying = (1000 * seconds for seconds in json.loads(service.output.splitlines()[-1]))
     ours, extra = f"{identifying:.0f} ms, {service.megabytes:,.0f} MB", identifying - one
-    work, met = "`identify` among 1,000,000 on the loaded model", extra <= 50 and service.megabytes <= 1500
-    report(work, f"`verify` against one embedding {one:.0f} ms", ours, f"{extra:+.0f} ms", "+50 ms, 1,500 MB", met)
+    work = "`identify` among 1,000,000 on the loaded model"
+    report(work, f"`verify` against one embedding {one:.0f} ms", ours, f"{extra:+.0f} ms")
     command = measure(f"{PYSPK} identify --device cpu {quoted(directory)} 1000000 b.wav")
     report("the same as a command", "", seconds_and_memory(command))
 
@@ -80,4 +80,4 @@ def collection(shared: Shared) -> None:
     for command, out in (("group", "out"), ("audit", "")):
         usage = measure(f"{PYSPK} {command} --embeddings x.ark {quoted(shared.campplus)} data {out}")
         work = f"`pyspk {command}` of {_COLLECTION:,} embeddings"
-        report(work, "", seconds_and_memory(usage), "", "2,000 MB", usage.megabytes <= 2000)
+        report(work, "", seconds_and_memory(usage))

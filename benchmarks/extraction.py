@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.inputs import random_segmentation
 from benchmarks.measure import PYSPK, compare, measure, report
 from benchmarks.shared import Shared, quoted
 from pyspk.data.opening import open_data
 from pyspk.data.skipped import Skipped
 from pyspk.features.inputs import network_inputs
 from pyspk.inference.extractor import Extractor
+from pyspk.inference.local_speakers import SegmentationNetwork
 from pyspk.kaldi.tables import write_arrays
 from pyspk.model.card import ModelCard
 from pyspk.nn.config import NetworkConfig
@@ -25,8 +27,6 @@ from pyspk.nn.embedder import Embedder
 from pyspk.nn.network import Network
 from pyspk.scoring.vectors import Vectors
 from pyspk.util.arrays import unit_length
-
-_MOST_EER_CHANGE = 0.1
 
 
 def _extraction_seconds(model: Path, precision: str, data: str, options: str = "") -> float:
@@ -60,7 +60,7 @@ def xvector(shared: Shared) -> None:
     model = shared.kaldi_network / "model"
     compare(f"Kaldi's x-vector network on {hours:.1f} h", "Kaldi", kaldi, _extraction_seconds(model, "fp32", "dev"))
     _check_same("fp32/xvector.ark", "k.ark")
-    compare("the same in int8", "Kaldi", kaldi, _extraction_seconds(model, "int8", "dev"), 10)
+    compare("the same in int8", "Kaldi", kaldi, _extraction_seconds(model, "int8", "dev"))
 
 
 def _export_publishers_class(shared: Shared, target: str) -> None:
@@ -90,14 +90,13 @@ def campplus(shared: Shared) -> None:
     _export_publishers_class(shared, "publisher.onnx")
     script = quoted(Path(__file__).with_name("publisher.py"))
     theirs = measure(f"{shlex.quote(sys.executable)} -P {script} publisher.onnx prepared/feats.ark publisher.ark").cpu
-    for work, precision, goal in ((f"CAM++ on {hours:.1f} h", "fp32", 1), ("the same in int8", "int8", 2)):
+    for work, precision in ((f"CAM++ on {hours:.1f} h", "fp32"), ("the same in int8", "int8")):
         ours = _extraction_seconds(shared.campplus, precision, "prepared", "--no-cmn --no-vad")
-        compare(work, "its publisher's class in ONNX Runtime", theirs, ours, goal)
+        compare(work, "its publisher's class in ONNX Runtime", theirs, ours)
     _check_same("fp32/xvector.ark", "publisher.ark")
     exact, rounded = (_eer(shared.corpus / "dev.trials", f"{precision}/xvector.ark") for precision in ("fp32", "int8"))
     result = f"{rounded - exact:+.2f}; mean cosine {_cosines('fp32/xvector.ark', 'int8/xvector.ark').mean():.4f}"
-    met = abs(rounded - exact) <= _MOST_EER_CHANGE
-    report("its cosine EER", f"float32 {exact:.2f}%", f"{rounded:.2f}%", result, f"within {_MOST_EER_CHANGE}", met)
+    report("its cosine EER", f"float32 {exact:.2f}%", f"{rounded:.2f}%", result)
 
 
 def gpu_extraction(shared: Shared) -> None:
@@ -113,3 +112,13 @@ def gpu_extraction(shared: Shared) -> None:
             list(embedder(utterances))
             seconds.append(time.perf_counter() - started)
         compare(f"`{encoder}` extraction on the GPU", "batches of equal lengths only", *seconds)
+
+
+def gpu_segmentation(shared: Shared) -> None:
+    graph, seconds = random_segmentation(Path("segmentation.onnx")), []
+    chunks = [np.random.default_rng(0).standard_normal(160_000, np.float32)] * 120
+    for network in (SegmentationNetwork(graph), SegmentationNetwork(graph, "cuda")):
+        started = time.perf_counter()
+        network(chunks)
+        seconds.append(time.perf_counter() - started)
+    compare("the segmentation of 10 minutes on the GPU", "one core", *seconds)

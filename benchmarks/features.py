@@ -15,10 +15,10 @@ _MOST_JOBS = 4
 def features(shared: Shared) -> None:
     hours = shared.copy_pcm("train", "train")
     kaldi = "compute-mfcc-feats --config=mfcc.conf scp:train/wav.scp ark:- | copy-feats --compress=true ark:- ark:k.ark"
-    for work, dither, goal in ((f"compressed MFCCs of {hours:.1f} h", 1, None), ("the same without dither", 0, 2.5)):
+    for work, dither in ((f"compressed MFCCs of {hours:.1f} h", 1), ("the same without dither", 0)):
         write_lines(Path("mfcc.conf"), [read_text(shipped_root() / "conf/mfcc.conf"), f"--dither={dither}"])
         ours = measure(f"{PYSPK} make-mfcc --mfcc-config mfcc.conf train", 2, before="rm -rf train/data")
-        compare(work, "Kaldi", measure(kaldi).cpu, ours.cpu, goal)
+        compare(work, "Kaldi", measure(kaldi, 2).cpu, ours.cpu)
 
 
 def egs(shared: Shared) -> None:

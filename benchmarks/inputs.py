@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
+import torch
 
+from pyspk.convert.onnx_graph import trace
 from pyspk.data.audio import AudioLoader, write_audio
 from pyspk.data.datadir import DataDir
 from pyspk.data.opening import open_data
@@ -12,6 +15,7 @@ from pyspk.egs.hdf5 import write_hdf5
 from pyspk.egs.store import Index
 from pyspk.features.frontend import Frontend
 from pyspk.kaldi.tables import write_arrays
+from pyspk.nn.segmentation import Segmentation
 from pyspk.util.arrays import Array
 from pyspk.util.files import write_lines
 
@@ -67,3 +71,11 @@ def noise_egs(directory: Path, speakers: int, utterances: int, frontend: Fronten
     directory.mkdir()
     values = (scale * rng.standard_normal((frames, dim), np.float32) for _ in rows)
     write_hdf5(directory, values, lambda: index, dim, dtype, frontend)
+
+
+def random_segmentation(path: Path) -> Path:
+    """An ONNX file of the shape of pyannote's segmentation-3.0."""
+    torch.manual_seed(0)
+    network = Segmentation([(80, 1, 251), (60, 80, 5), (60, 60, 5)], 128, 4, [128, 128, 7]).eval()
+    onnx.save(trace(network, {"waves": torch.zeros(1, 1, 160_000)}, ["logits"], {}), path)
+    return path

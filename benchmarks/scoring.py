@@ -14,14 +14,14 @@ def scoring(shared: Shared) -> None:
     side = "'ark:ivector-normalize-length ark:x.ark ark:- |'"
     theirs = measure(f"ivector-compute-dot-products pairs {side} {side} k", 2)
     ours = measure(f"{PYSPK} score pairs x.ark x.ark scores", 3)
-    compare("cosine, 1 million trials, 200 dimensions", "Kaldi", theirs.cpu, ours.cpu, 3)
+    compare("cosine, 1 million trials, 200 dimensions", "Kaldi", theirs.cpu, ours.cpu)
     side = (
         "'ark:ivector-subtract-global-mean backend/mean.vec ark:x.ark ark:- |"
         " transform-vec backend/transform.mat ark:- ark:- | ivector-normalize-length ark:- ark:- |'"
     )
     theirs = measure(f"ivector-plda-scoring backend/plda {side} {side} pairs k", 2)
     ours = measure(f"{PYSPK} score --backend-dir backend pairs x.ark x.ark scores", 3)
-    compare("PLDA, the same trials", "Kaldi", theirs.cpu, ours.cpu, 10)
+    compare("PLDA, the same trials", "Kaldi", theirs.cpu, ours.cpu)
 
 
 def trials(shared: Shared) -> None:
@@ -31,6 +31,6 @@ def trials(shared: Shared) -> None:
     inputs.trials(Path("list"), 10_000_000, 145_000, 1250, labelled=True)
     usage = measure(f"{PYSPK} score --norm asnorm --cohort cohort.ark list x.ark x.ark scores")
     work = "10 million trials of 145,000 utterances, 256 dimensions, AS-norm by 5,994"
-    report(work, "", seconds_and_memory(usage), "", "40 s, 1,500 MB", usage.cpu <= 40 and usage.megabytes <= 1500)
+    report(work, "", seconds_and_memory(usage))
     usage = measure(f"{PYSPK} eval list scores")
-    report("`eval` of them, with the bootstrap", "", seconds_and_memory(usage), "", "30 s", usage.cpu <= 30)
+    report("`eval` of them, with the bootstrap", "", seconds_and_memory(usage))

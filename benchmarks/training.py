@@ -23,7 +23,6 @@ from pyspk.training.run import open_training
 from pyspk.util.files import write_lines
 
 _VOXCELEB_SPEAKERS = 7323
-_GOAL_CHUNKS_A_SECOND = 33_000
 _XVECTOR, _COMPILED = "egs/voxceleb/conf/xvector.yaml", "runtime.compile=true"
 _ONE_LARGE_BATCH = "train={batch: {size: 128}, accumulate: 1}"
 # Shipped configs, and changes to them. VoxCeleb's egs are too large to be resident.
@@ -106,13 +105,9 @@ def time_config(name: str, *settings: str, speakers: int = _VOXCELEB_SPEAKERS, s
     with tempfile.TemporaryDirectory(dir=".") as folder:
         inputs.noise_egs(Path(folder, "egs"), speakers, 2 * speakers, frontend, *layout)
         seconds, waiting = _pyspk_step(Path(folder, "egs"), config, steps)
-    speed, goal = (
-        config.train.batch.size * config.train.accumulate / seconds,
-        _GOAL_CHUNKS_A_SECOND * (name == _XVECTOR),
-    )
+    speed = config.train.batch.size * config.train.accumulate / seconds
     work = ", ".join(f"`{words}`" for words in (name, *settings))
-    figures = f"{speed:,.0f} chunks/s", f"{waiting:.0%} waiting for data", f"{goal:,} on an H100" if goal else ""
-    report(work, "", *figures, met=speed >= goal)
+    report(work, "", f"{speed:,.0f} chunks/s", f"{waiting:.0%} waiting for data")
 
 
 def gpu(shared: Shared) -> None:

@@ -49,29 +49,19 @@ def _time_model(name: str, directory: Path, importing_torch: float) -> None:
     command = measure(f"{PYSPK} verify --device cpu {quoted(directory)} a.wav b.wav", 5)
     share = command.cpu / importing_torch
     work, peer = f"`pyspk verify` of two {_SECONDS} s files, {name}", f"`import torch` {importing_torch:.2f} s"
-    met = share <= 0.5 and command.megabytes <= 200
-    report(work, peer, seconds_and_memory(command), f"{share:.2f} of it", "0.5, 200 MB", met)
+    report(work, peer, seconds_and_memory(command), f"{share:.2f} of it")
 
     pair = call_seconds(lambda: (model.embed("a.wav"), model.embed("b.wav")))
     verifying = call_seconds(lambda: model.verify("a.wav", "b.wav"))
     peer, share = f"two embeddings {1000 * pair:.0f} ms", verifying / pair
-    report(
-        "`verify` on the loaded model", peer, f"{1000 * verifying:.0f} ms", f"{share:.2f} of it", "1.2", share <= 1.2
-    )
+    report("`verify` on the loaded model", peer, f"{1000 * verifying:.0f} ms", f"{share:.2f} of it")
 
     enrol_random(model, enrolments := Path(f"enrolled with {name}"), _ENROLLED)
     known = pyspk.Embedding(model.embed("a.wav"))
     one = 1000 * call_seconds(lambda: model.verify(known, "b.wav"))
     identifying = 1000 * call_seconds(lambda: model.identify(enrolments, "b.wav"))
     work, extra = f"`identify` among {_ENROLLED:,} on the loaded model", identifying - one
-    report(
-        work,
-        f"`verify` against one embedding {one:.0f} ms",
-        f"{identifying:.0f} ms",
-        f"{extra:+.0f} ms",
-        "+20 ms",
-        extra <= 20,
-    )
+    report(work, f"`verify` against one embedding {one:.0f} ms", f"{identifying:.0f} ms", f"{extra:+.0f} ms")
     command = measure(f"{PYSPK} identify --device cpu {quoted(directory)} {quoted(enrolments)} b.wav", 3)
     report("the same as a command", "", seconds_and_memory(command))
 

@@ -50,7 +50,7 @@ class SpeakerModel:
     def __init__(self, model: LoadedModel) -> None:
         self._model, self.directory = model, model.directory
         self._recognisers = lru_cache(_DIRECTORIES_IN_MEMORY)(partial(Recogniser, model))
-        self._segmentation_networks = lru_cache(_DIRECTORIES_IN_MEMORY)(load_network)
+        self._segmentation_networks = lru_cache(_DIRECTORIES_IN_MEMORY)(partial(load_network, gpu=model.extractor.gpu))
 
     @property
     def sample_rate(self) -> int:

@@ -1,7 +1,6 @@
 """From a folder, a weights file or hf://OWNER/NAME to a model directory. Only converting imports torch."""
 
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from pyspk.jobs.outputs import Outputs
 from pyspk.model.card import CARD_FILE, GRAPH_FILE, ModelCard, model_files, model_outputs
 from pyspk.nn.chunks import KALDI_MAX_CHUNK
 from pyspk.util.errors import UserError
-from pyspk.util.files import content_digest, digest, write_bytes
+from pyspk.util.files import content_digest, digest, user_cache, write_bytes
 from pyspk.util.version import __version__
 
 log = logging.getLogger(__name__)
@@ -90,10 +89,6 @@ def import_model(source: str, target: Path, given: GivenFrontend = _NOTHING_GIVE
     log.info("Copied the pyspk model %s to %s", source, target)
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pyspk" / "models"
-
-
 def resolve_model(source: str) -> Path:
     """A pyspk model directory as it is. Anything else is imported, once, into the user's cache."""
     fetched = fetch(source)
@@ -103,7 +98,7 @@ def resolve_model(source: str) -> Path:
     # The file's name can say whose model it is.
     files = located.weights.name, content_digest(*located.files())
     # Results and reports name a model after its directory.
-    target = _cache() / digest(source, files, vad_to_json(DEFAULT_DETECTOR), __version__) / fetched.name
+    target = user_cache() / "models" / digest(source, files, vad_to_json(DEFAULT_DETECTOR), __version__) / fetched.name
     if not (target / CARD_FILE).is_file():
         _import(located, target)
     return target

@@ -30,10 +30,10 @@ def network_file(source: str) -> Path:
     raise UserError(f"the segmentation '{source}' is neither silero, a file, nor a folder that has model.onnx.")
 
 
-def load_network(source: str | None) -> SegmentationNetwork | None:
+def load_network(source: str | None, gpu: str | None = None) -> SegmentationNetwork | None:
     """None stands for Silero, which also steps in if the default network cannot be fetched."""
     if source is not None:
-        return None if source == "silero" else SegmentationNetwork(network_file(source))
+        return None if source == "silero" else SegmentationNetwork(network_file(source), gpu)
     try:
         file = network_file(DEFAULT_SEGMENTATION)
     except UserError as error:
@@ -43,4 +43,4 @@ def load_network(source: str | None) -> SegmentationNetwork | None:
             error,
         )
         return None
-    return SegmentationNetwork(file)
+    return SegmentationNetwork(file, gpu)

@@ -57,7 +57,6 @@ def _torch_embedder(model: Path, card: ModelCard, device: str, precision: str, l
 
 
 def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:
-    device = "cpu" if (device, precision) == ("auto", "int8") else _chosen_device(device)
     # A user's own class may branch on its input, which a traced graph would silently ignore.
     suits_onnx = device == "cpu" and precision in ("fp32", "int8") and not card.network.import_paths
     if suits_onnx and (graph := load_graph(model, card, layer, precision)):
@@ -85,7 +84,7 @@ def _checked_layer(model: Path, network: NetworkConfig, layer: int | None) -> in
 
 
 class Extractor:
-    """It runs on ONNX Runtime on a CPU, and otherwise on torch. Once made, it never reads the directory again."""
+    """It runs on ONNX Runtime on a CPU, and on torch on a `gpu`. Once made, it never reads the directory again."""
 
     def __init__(
         self,
@@ -98,6 +97,7 @@ class Extractor:
         card = ModelCard.read(model)
         check_own_classes(model, card)
         network = card.network
+        self.gpu: str | None = None
         if isinstance(network, GraphNetwork):
             if precision != "fp32" or layer is not None:
                 raise UserError(f"{model} was imported from ONNX, so it has no other layers, and runs only in fp32.")
@@ -108,6 +108,8 @@ class Extractor:
                 raise UserError(f"{model} has a pretrained front end, which does not run in int8. Use fp32.")
             own_limit = min(card.max_chunk, network.chosen("encoder").max_chunk or card.max_chunk)
             self.card = replace(card, max_chunk=max_chunk or own_limit)
+            device = "cpu" if (device, precision) == ("auto", "int8") else _chosen_device(device)
+            self.gpu = None if device == "cpu" else device
             self._embedder = _embedder(model, self.card, device, precision, _checked_layer(model, network, layer))
 
     def __call__(self, inputs: Iterable[tuple[str, Array]], crops: Crops | None = None) -> Iterator[tuple[str, Array]]:

@@ -1,11 +1,11 @@
-"""A model's ONNX graphs, cached in its directory. Only building one imports torch."""
+"""A model's ONNX graphs, cached in its directory or else in the user's cache. Only building one imports torch."""
 
 import hashlib
 import logging
 from pathlib import Path
 
 from pyspk.model.card import WEIGHTS_FILE, ModelCard
-from pyspk.util.files import content_digest, digest, write_bytes
+from pyspk.util.files import content_digest, digest, user_cache, write_bytes
 
 log = logging.getLogger(__name__)
 CACHE_FOLDER = ".graphs"
@@ -37,17 +37,25 @@ def _read(path: Path, inputs: str) -> bytes | None:
     return graph if checksum == _checksum(graph, inputs) else None
 
 
-def _write(path: Path, graph: bytes, inputs: str) -> None:
+def _write(path: Path, graph: bytes, inputs: str, mode: int = 0o777) -> bool:
+    """False if the place takes no file. `mode` is that of a new folder."""
     ignore_file = path.with_name(".gitignore")
     # A directory may come from someone else, whose links must not make us write elsewhere.
     if any(place.is_symlink() for place in (path, path.parent, ignore_file)):
-        return
+        return False
     try:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(mode, parents=True, exist_ok=True)
         write_bytes(ignore_file, b"*\n")
         write_bytes(path, _checksum(graph, inputs) + graph)
     except OSError as error:
         log.debug("Could not cache %s: %s", path, error)
+        return False
+    return True
+
+
+def _in_user_cache(model: Path, name: str) -> Path:
+    """One place for each directory, so that outdated graphs do not pile up."""
+    return user_cache() / "graphs" / digest(str(model.resolve())) / name
 
 
 def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
@@ -72,11 +80,12 @@ def _build(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | 
 
 def load_graph(model: Path, card: ModelCard, layer: int, precision: str) -> bytes | None:
     """`precision` is fp32 or int8. None for a network that has no graph."""
-    path, inputs = model / CACHE_FOLDER / f"layer{layer}.{precision}", _inputs_digest(model, card, layer, precision)
-    if graph := _read(path, inputs):
+    name, inputs = f"layer{layer}.{precision}", _inputs_digest(model, card, layer, precision)
+    own = model / CACHE_FOLDER / name
+    if graph := _read(own, inputs) or _read(_in_user_cache(model, name), inputs):
         return graph
     graph = _build(model, card, layer, precision)
     # The directory may have been replaced meanwhile.
-    if graph and _inputs_digest(model, card, layer, precision) == inputs:
-        _write(path, graph, inputs)
+    if graph and _inputs_digest(model, card, layer, precision) == inputs and not _write(own, graph, inputs):
+        _write(_in_user_cache(model, name), graph, inputs, mode=0o700)  # It holds the weights.
     return graph

@@ -3,6 +3,8 @@
 The network tells up to three speakers apart within 10 s. They are local: a column soon passes to someone else.
 """
 
+import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import permutations
@@ -17,6 +19,7 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.onnx_sessions import first_line, open_session, read_graph
 
+log = logging.getLogger(__name__)
 _RATE = 16_000
 _CHUNK_SAMPLES, _CHUNK_FRAMES, _SHIFT, _FRAME_SAMPLES = 160_000, 589, 270, 991
 # Half a chunk. Shorter steps cost more, and found no more speech or overlap.
@@ -27,6 +30,8 @@ _ORDERS = np.array(list(permutations(range(3))))
 # The network knows least at the edges of a chunk.
 _TAPER = np.hamming(_CHUNK_FRAMES)[:, None]
 _MAX_FILE_BYTES = 1 << 28
+_BATCH_CHUNKS = 64
+_GPU_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -44,27 +49,54 @@ class LocalSpeakers:
         return (frames * _SHIFT + (_FRAME_SAMPLES - _SHIFT) / 2) / _RATE
 
 
+def _probabilities(logits: Array) -> Array:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
 class SegmentationNetwork:
-    def __init__(self, path: Path) -> None:
+    """It runs on ONNX Runtime, or with a `gpu` on torch."""
+
+    def __init__(self, path: Path, gpu: str | None = None) -> None:
         not_the_network = f"{path} is not pyannote's segmentation-3.0 as an ONNX file"
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise UserError(f"{not_the_network}: it has over {_MAX_FILE_BYTES >> 20} MB.")
         graph = read_graph(path)
+        probe = np.random.default_rng(0).standard_normal((1, _CHUNK_SAMPLES), np.float32)
         try:
             self._session = open_session(graph)
             self._input = self._session.get_inputs()[0].name
-            shape = self(np.zeros(_CHUNK_SAMPLES, np.float32)).shape
+            expected = _probabilities(self._graph_logits(probe))
         except Exception as error:  # ONNX Runtime's errors share no narrower class.
             raise UserError(f"{not_the_network}: {first_line(error)}") from None
-        if shape != (_CHUNK_FRAMES, len(_CLASSES)):
+        if (shape := expected.shape[1:]) != (_CHUNK_FRAMES, len(_CLASSES)):
             raise UserError(f"{not_the_network}: 10 s give {shape}, not {(_CHUNK_FRAMES, len(_CLASSES))}.")
+        self._logits: Callable[[Array], Array] = self._graph_logits
+        if gpu:
+            self._move_to(gpu, graph, probe, expected)
 
-    def __call__(self, chunk: Array) -> Array:
-        """Up to 10 s of samples in ±1 -> the probability of each class (frames, classes)."""
-        padded = np.pad(chunk, (0, _CHUNK_SAMPLES - len(chunk)))
-        logits = self._session.run(None, {self._input: padded[None, None]})[0][0]
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+    def _move_to(self, gpu: str, graph: bytes, probe: Array, expected: Array) -> None:
+        from pyspk.convert.segmentation import segmentation_on
+
+        if network := segmentation_on(gpu, graph):
+            found = _probabilities(network.logits(probe))
+            if found.shape == expected.shape and np.allclose(found, expected, rtol=_GPU_TOLERANCE, atol=0):
+                self._logits = network.logits
+                return
+        log.info("This segmentation network is not built like segmentation-3.0, so it runs on the CPU")
+
+    def _graph_logits(self, chunks: Array) -> Array:
+        def of_chunk(chunk: Array) -> Array:
+            return self._session.run(None, {self._input: chunk[None, None]})[0][0]
+
+        with ThreadPoolExecutor(thread_count()) as pool:
+            return np.stack(list(pool.map(of_chunk, chunks)))
+
+    def __call__(self, chunks: list[Array]) -> Array:
+        """Each of up to 10 s of samples in ±1 -> the probability of each class (chunks, frames, classes)."""
+        batches = (chunks[first : first + _BATCH_CHUNKS] for first in range(0, len(chunks), _BATCH_CHUNKS))
+        padded = (np.stack([np.pad(chunk, (0, _CHUNK_SAMPLES - len(chunk))) for chunk in batch]) for batch in batches)
+        return np.concatenate([_probabilities(self._logits(batch)) for batch in padded])
 
 
 def _joined(chunks: dict[int, Array], frames: int) -> LocalSpeakers:
@@ -91,8 +123,7 @@ class LocalSpeakerFinder:
     def _run(self, firsts: list[int]) -> None:
         starts = [(first - self._first_kept_frame) * _SHIFT for first in firsts]
         chunks = [self._kept[start : start + _CHUNK_SAMPLES] for start in starts]
-        with ThreadPoolExecutor(thread_count()) as pool:
-            self._chunks.update(zip(firsts, pool.map(self._network, chunks), strict=True))
+        self._chunks.update(zip(firsts, self._network(chunks), strict=True))
 
     def add(self, samples: Array, last: bool = False) -> None:
         samples = samples / np.float32(INT16_SCALE)

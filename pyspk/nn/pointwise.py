@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# With one tap a dilation changes nothing, except that torch then takes oneDNN over MKL: twice as fast on AMD.
+ONEDNN_DILATION = 2
+
 
 class Pointwise(nn.Conv1d):
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
@@ -11,6 +14,5 @@ class Pointwise(nn.Conv1d):
 
     def forward(self, frames: Tensor) -> Tensor:
         """(batch, inputs, time) -> (batch, outputs, time)"""
-        # A dilation changes nothing here, except that torch then takes oneDNN over MKL: twice as fast on AMD.
-        dilation = 2 if frames.is_cpu and not torch.jit.is_tracing() else 1
+        dilation = ONEDNN_DILATION if frames.is_cpu and not torch.jit.is_tracing() else 1
         return functional.conv1d(frames, self.weight, self.bias, dilation=dilation)

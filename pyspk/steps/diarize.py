@@ -95,7 +95,7 @@ def _diarizer(model_dir: Path, options: DiarizeOptions) -> Diarizer:
     clustering = Clustering(options.method, options.scoring, options.threshold)
     model = LoadedModel(model_dir, options.device, options.channel)
     recogniser = Recogniser(model, options.enrolments) if options.enrolments else None
-    segmenter = segmenter_for(load_network(options.segmentation), options.max_pause)
+    segmenter = segmenter_for(load_network(options.segmentation, model.extractor.gpu), options.max_pause)
     return Diarizer(model, segmenter, clustering, recogniser, progress=True)
 
 

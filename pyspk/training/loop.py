@@ -18,6 +18,7 @@ from pyspk.jobs.ranks import usable_cores
 from pyspk.training import schedules
 from pyspk.training.checkpoints import BEST_CHECKPOINT, LAST_CHECKPOINT, read_checkpoint, write_checkpoint
 from pyspk.training.config import RuntimeConfig
+from pyspk.training.core_sharing import CoreSharing
 from pyspk.training.feeder import prefetched
 from pyspk.training.objectives import Batch, Objective
 from pyspk.training.progress import ProgressLog, ProgressRow
@@ -90,6 +91,8 @@ class Trainer:
         self.steps, self.step = planned_steps(objective, ranks), 0
         self.history: list[Figures] = []
         self.waited_seconds = 0.0
+        self.core_sharing = CoreSharing(self._device)
+        self._is_warm = False  # The first step also builds kernels.
         self._sums = torch.zeros(3, device=self._device)  # Loss, accuracy and batches since the last validation.
         self._recent_sums = torch.zeros(3, device=self._device)  # The same since the last reading.
         self._weight_sums: dict[str, Tensor] = {}
@@ -107,15 +110,17 @@ class Trainer:
 
     def update(self, batches: Iterator[Batch]) -> None:
         config, progress = self.config, self.step / self.steps
+        started, cpu_started, frames = time.perf_counter(), time.process_time(), 0
         torch.manual_seed(int(np.random.SeedSequence([config.seed, self.step, self._ranks.rank]).generate_state(1)[0]))
         for group, factor in zip(self._optimiser.param_groups, self._rate_factors, strict=True):
             group["lr"] = factor * schedules.learning_rate(config, self.step, self.steps)
         if config.dropout:
             self.objective.network.set_dropout(schedules.dropout(config, progress))
         for remaining in reversed(range(config.accumulate)):
-            started = time.perf_counter()
+            asked = time.perf_counter()
             batch = next(batches)
-            self.waited_seconds += time.perf_counter() - started
+            self.waited_seconds += time.perf_counter() - asked
+            frames += len(batch.chunks.rows) * batch.chunks.frames
             model = self._model
             with model.no_sync() if remaining and isinstance(model, DistributedDataParallel) else nullcontext():
                 loss, accuracy = model(batch, progress)
@@ -130,6 +135,9 @@ class Trainer:
         self._scaler.update()
         self._optimiser.zero_grad()
         self.step += 1
+        if self._is_warm:
+            self.core_sharing.add_step(time.perf_counter() - started, time.process_time() - cpu_started, frames)
+        self._is_warm = True
 
     def _checked_means(self) -> Figures:
         loss, accuracy, batches = self._sums.tolist()

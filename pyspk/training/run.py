@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -169,10 +169,11 @@ class Training:
             f"Training {target.name} ({network.config.encoder}, {millions:.2f} M parameters) with {config.loss.name} "
             f"on {len(speakers)} speakers: {trainer.steps} steps on {self.device} in {objective.dtype}"
         )
-        trainer.run()
-        if self.ranks.leads:
-            note_history(target, trainer.history)
-            self._save(objective, card, target)
+        with closing(trainer.core_sharing):
+            trainer.run()
+            if self.ranks.leads:
+                note_history(target, trainer.history)
+                self._save(objective, card, target)
         self.ranks.gather(None)
 
 

@@ -74,6 +74,11 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def user_cache() -> Path:
+    """For what can be made again. The user may delete it at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pyspk"
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with open_replacement(path) as file:
         file.write(content)

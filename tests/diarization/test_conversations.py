@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import soxr
 
@@ -152,6 +153,23 @@ def test_without_the_network_silero_steps_in(cli, campplus, say, monkeypatch):
         (other_graph, "not pyannote's"),
     ):
         cli.refuses("diarize", "--segmentation", source, campplus, audio, "-", saying=saying)
+
+
+def test_the_network_for_gpus_agrees_with_its_graph(say):
+    wave = say((0, 4, 1), (3, 9, 2))[:, 0].astype(np.float32)
+    on_torch = network_source.load_network(network_source.DEFAULT_SEGMENTATION, gpu="cpu")
+    del on_torch._session
+    chunks = [wave[: 10 * RATE], wave[2 * RATE : 7 * RATE]]
+    assert on_torch(chunks) == pytest.approx(network_source.load_network(None)(chunks), abs=1e-3)
+
+
+def test_another_architecture_stays_on_its_graph(say):
+    model = onnx.load(network_source.network_file(network_source.DEFAULT_SEGMENTATION))
+    next(node for node in model.graph.node if node.op_type == "LeakyRelu").attribute[0].f = 0.3
+    onnx.save(model, "other.onnx")
+    chunks = [say((0, 4, 1))[: 10 * RATE, 0].astype(np.float32)]
+    found, expected = (network_source.load_network("other.onnx", gpu)(chunks) for gpu in ("cpu", None))
+    assert np.array_equal(found, expected)
 
 
 @pytest.mark.parametrize("rate", [8000, 16000])

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.inputs import random_segmentation
 from pyspk.data.demo import example_speech
 from pyspk.features.frontend import PREPARED
 from pyspk.inference.extractor import Extractor
+from pyspk.inference.local_speakers import SegmentationNetwork
 from pyspk.model.card import ModelCard
 from pyspk.model.weights import save_model
 from pyspk.nn.encoders import ENCODERS
@@ -43,9 +45,16 @@ def test_a_pretrained_front_end(family):
     assert_as_on_the_cpu([("speech", card.frontend.from_audio([test_pretrained.WAVE]))])
 
 
+def test_the_segmentation_network():
+    graph = random_segmentation(Path("segmentation.onnx"))
+    on_gpu, chunks = SegmentationNetwork(graph, "cuda"), [wave[:160_000] / 32768 for wave in example_speech(3)]
+    del on_gpu._session
+    assert on_gpu(chunks) == pytest.approx(SegmentationNetwork(graph)(chunks), abs=1e-4)
+
+
 def test_diarization(cli):
     shutil.copytree(ROOT / "tests/formats/v1/model", "model")
     speech = wav("speech.wav", np.concatenate(example_speech(4)) / 32768)
     for device in ("cpu", "cuda"):
-        cli("diarize", "--device", device, "model", speech, f"{device}.rttm")
+        cli("diarize", "--device", device, "--segmentation", "silero", "model", speech, f"{device}.rttm")
     assert Path("cuda.rttm").read_text() == Path("cpu.rttm").read_text() != ""

@@ -72,12 +72,17 @@ def test_a_stale_foreign_or_damaged_graph_is_never_used():
 
 
 @pytest.mark.parametrize("obstacle", ["file", "link"])
-def test_a_directory_that_takes_no_cache_still_works(obstacle):
+def test_a_directory_that_takes_no_cache_builds_its_graph_once(obstacle, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     network, cache, elsewhere = saved("model"), Path("model", CACHE_FOLDER), Path("elsewhere").absolute()
     elsewhere.mkdir()
     cache.touch() if obstacle == "file" else cache.symlink_to(elsewhere)  # Permissions would not stop root.
     assert embeds_as(Extractor(Path("model"), "cpu"), network)
     assert not any(elsewhere.iterdir())
+    [folder] = Path("cache/pyspk/graphs").iterdir()
+    assert folder.stat().st_mode & 0o077 == 0
+    monkeypatch.delattr(onnx_graph, "network_graph")
+    assert embeds_as(Extractor(Path("model"), "cpu"), network)
 
 
 def test_a_network_that_will_not_export_runs_on_torch(monkeypatch):
