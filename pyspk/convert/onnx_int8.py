@@ -13,6 +13,7 @@ import onnx
 from onnx import helper
 
 from pyspk.convert.onnx_editing import ONNX_RUNTIME_DOMAIN, Nodes, attributes_of, replace_nodes, weights_of
+from pyspk.convert.onnx_int8_dense import Activations, DenseInputs
 from pyspk.data import demo
 from pyspk.data.audio import AudioLoader
 from pyspk.features.frontend import Frontend
@@ -47,11 +48,9 @@ def _as_product(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Ar
     settings, rank, taps = attributes_of(convolution), kernel.ndim, kernel.shape[-1]
     dilation, stride, padding = (settings[name][-1] for name in ("dilations", "strides", "pads"))
     source, time_axis = convolution.input[0], [rank - 2]
-    if rank == 4:  # A TDNN's frames were channels last before this layer, so the two transpositions cancel.
-        frames, scale, zero = add.several(3, "DynamicQuantizeLinear", add("Transpose", source, perm=[0, 2, 3, 1]))
-    else:
-        frames, scale, zero = add.several(3, "DynamicQuantizeLinear", source)
-        frames = add("Transpose", frames, perm=[0, 2, 1])
+    # Where the layer before is a product too, the transpositions cancel.
+    channels_last = add("Transpose", source, perm=[0, *range(2, rank), 1])
+    frames, scale, zero = add.several(3, "DynamicQuantizeLinear", channels_last)
     if padding:
         frames = add("Pad", frames, [padding, padding], zero, time_axis)
     if taps > 1 or stride > 1:
@@ -62,6 +61,15 @@ def _as_product(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Ar
     inputs = frames, _channels_last(integers).T, scale, scales, zero, np.int8(0), bias
     product = add("MatMulIntegerToFloat", *inputs, domain=ONNX_RUNTIME_DOMAIN)
     return add("Transpose", product, perm=[0, rank - 1, *range(1, rank - 1)])
+
+
+def _of_activations(add: Nodes, inputs: Activations, kernel: Array, bias: Array) -> str:
+    """A convolution with a `kernel` of (outputs, inputs, 1)."""
+    integers, scales = _quantised(kernel[:, :, 0] * inputs.slope)
+    # With the rounded weights, so that their errors cancel at the usual activations.
+    bias = bias + kernel[:, :, 0] @ inputs.mean - scales * (integers @ inputs.mean_level)
+    arguments = inputs.name, integers.T, 1.0, scales, np.uint8(0), np.int8(0), bias.astype(np.float32)
+    return add("Transpose", add("MatMulIntegerToFloat", *arguments, domain=ONNX_RUNTIME_DOMAIN), perm=[0, 2, 1])
 
 
 def _with_8_bit_weights(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Array, seen: Range) -> str:
@@ -114,7 +122,7 @@ def _ranges(model: onnx.ModelProto, tensors: list[str], examples: Iterable[Array
 def quantise(model: onnx.ModelProto, frontend: Frontend) -> None:
     """Rewrite the graph, which must then be given one utterance at a time."""
     weights, add = weights_of(model.graph), Nodes("int8_")
-    images = _image_tensors(model.graph, weights)
+    images, dense_inputs = _image_tensors(model.graph, weights), DenseInputs(model.graph, weights, add)
     ranges = _ranges(model, images, _examples(frontend)) if images else {}
     # The first layer is cheap, and the features that it sees differ too much in size.
     first = next(node for node in model.graph.node if node.op_type == "Conv")
@@ -125,6 +133,8 @@ def quantise(model: onnx.ModelProto, frontend: Frontend) -> None:
             bias = weights[node.input[2]] if len(node.input) > 2 else np.zeros(len(kernel), np.float32)
             if images and kernel.ndim == 4:
                 result = _with_8_bit_weights(add, node, kernel, bias, ranges[node.input[0]])
+            elif activations := dense_inputs.of(node):
+                result = _of_activations(add, activations, kernel, bias)
             else:
                 result = _as_product(add, node, kernel, bias)
         elif output in ranges:

@@ -16,8 +16,8 @@ from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 
 WINDOW_TYPES = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
-_BLOCK_FRAMES = 256  # They fit the processor's cache.
-_BANKS_PER_BAND = 16
+_BLOCK_FRAMES = 512  # They fit the processor's cache.
+_BANKS_PER_BAND = 8
 _DITHER_PERIOD = 1 << 18
 
 

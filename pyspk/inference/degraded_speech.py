@@ -4,6 +4,7 @@ import hashlib
 import logging
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Self
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from pyspk.data.audio import AudioError, AudioLoader
 from pyspk.data.datadir import DataDir
-from pyspk.data.utterances import utterance_audio
+from pyspk.data.utterances import duration, utterance_audio
 from pyspk.features.degrading import CONDITIONS, NARROWBAND_CONDITIONS
 from pyspk.features.frontend import Frontend
 from pyspk.inference.extractor import Extractor
@@ -22,9 +23,11 @@ from pyspk.util.arrays import Array, number_names
 from pyspk.util.errors import UserError
 
 log = logging.getLogger(__name__)
-_MOST_UTTERANCES = 240
+# Six copies of this much audio are about an hour to embed.
+_MOST_UTTERANCES, _MOST_SECONDS = 240, 1000
+_UTTERANCES_A_TURN = 4
 _LONGEST_SECONDS = 10
-_SHORT_SHARE, _SHORT_SECONDS = 0.3, (1.0, 3.0)
+_CUT_SHARE, _CUT_SECONDS = 0.8, (1.5, 6.0)
 _MOST_TRIALS = 100_000
 
 
@@ -41,14 +44,26 @@ def original_utterances(data: DataDir) -> list[str]:
     return [key for key in data.utterances() if data.original(key) == key] or data.utterances()
 
 
-def _choose_utterances(data: DataDir) -> list[str]:
-    """A few of each speaker. Speakers with several sessions come first, since their trials are like real ones."""
+def _in_turns(data: DataDir) -> Iterator[str]:
+    """A few of each speaker, then a few more. Those with several sessions come first, for realistic trials."""
     originals = data.subset(original_utterances(data))
     speakers = [_spread_over_sessions(data, own) for own in originals.spk2utt().values()]
     speakers = [speakers[i] for i in np.random.default_rng(0).permutation(len(speakers))]
     speakers.sort(key=lambda own: (len(set(map(data.session, own))) < 2, len(own) < 2))
-    in_turns = chain.from_iterable(zip_longest(*speakers[: _MOST_UTTERANCES // 5]))
-    return [key for key in in_turns if key][:_MOST_UTTERANCES]
+    for first in range(0, max(map(len, speakers), default=0), _UTTERANCES_A_TURN):
+        for own in speakers:
+            yield from own[first : first + _UTTERANCES_A_TURN]
+
+
+def _choose_utterances(data: DataDir) -> list[str]:
+    chosen, seconds = [], 0.0
+    for key in _in_turns(data):
+        chosen.append(key)
+        with suppress(AudioError):  # It is reported when it is read.
+            seconds += min(duration(data, key), _LONGEST_SECONDS)
+        if len(chosen) == _MOST_UTTERANCES or seconds >= _MOST_SECONDS:
+            break
+    return chosen
 
 
 def _beginning(blocks: Iterator[Array], samples: int) -> Array:
@@ -78,8 +93,8 @@ def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, A
     rng = np.random.default_rng(seed)
     for name, degrade in CONDITIONS.items():
         copy = wave
-        if rng.random() < _SHORT_SHARE:
-            samples = min(int(rng.uniform(*_SHORT_SECONDS) * rate), len(wave))
+        if rng.random() < _CUT_SHARE:
+            samples = min(int(rng.uniform(*_CUT_SECONDS) * rate), len(wave))
             start = rng.integers(len(wave) - samples + 1)
             copy = wave[start : start + samples]
         yield name, degrade(copy, rate, rng)

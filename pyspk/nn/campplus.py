@@ -51,7 +51,7 @@ class ContextAwareLayer(nn.Module):
     def forward(self, frames: Tensor, segments: Segments) -> Tensor:
         """(batch, inputs, time) -> (batch, growth, time)"""
         hidden = self.bottleneck(frames)
-        masks = self.mask((hidden @ segments.context_weights).mT)
+        masks = self.mask(segments.context_weights.mT @ hidden.mT)
         return run_masked(self.local, hidden, segments.mask) * masks.index_select(1, segments.of_frame).mT
 
 
