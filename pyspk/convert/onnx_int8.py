@@ -1,8 +1,8 @@
 """Rewriting a graph's convolutions in 8-bit arithmetic.
 
 A convolution over time becomes a matrix product whose input is scaled anew for each utterance. That needs no
-calibration. Convolutions over images are fast only with fixed scales, which come from synthetic speech,
-so that an embedding never depends on what else was embedded.
+calibration, and nor do densely connected layers, whose batch norms know their inputs. Convolutions over images are
+fast only with fixed scales, which come from synthetic speech. So an embedding never depends on what else was embedded.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ from onnx import helper
 
 from pyspk.convert.onnx_editing import ONNX_RUNTIME_DOMAIN, Nodes, attributes_of, replace_nodes, weights_of
 from pyspk.convert.onnx_int8_dense import Activations, DenseInputs
+from pyspk.convert.onnx_winograd import INT8_POINTS, as_products, is_wide_tdnn_layer
 from pyspk.data import demo
 from pyspk.data.audio import AudioLoader
 from pyspk.features.frontend import Frontend
@@ -61,6 +62,11 @@ def _as_product(add: Nodes, convolution: onnx.NodeProto, kernel: Array, bias: Ar
     inputs = frames, _channels_last(integers).T, scale, scales, zero, np.int8(0), bias
     product = add("MatMulIntegerToFloat", *inputs, domain=ONNX_RUNTIME_DOMAIN)
     return add("Transpose", product, perm=[0, rank - 1, *range(1, rank - 1)])
+
+
+def _rounded_product(add: Nodes, frames: str, matrix: Array) -> str:
+    integers, scales = _quantised(matrix.T)
+    return add("DynamicQuantizeMatMul", frames, integers.T, scales, domain=ONNX_RUNTIME_DOMAIN)
 
 
 def _of_activations(add: Nodes, inputs: Activations, kernel: Array, bias: Array) -> str:
@@ -133,6 +139,8 @@ def quantise(model: onnx.ModelProto, frontend: Frontend) -> None:
             bias = weights[node.input[2]] if len(node.input) > 2 else np.zeros(len(kernel), np.float32)
             if images and kernel.ndim == 4:
                 result = _with_8_bit_weights(add, node, kernel, bias, ranges[node.input[0]])
+            elif is_wide_tdnn_layer(kernel) and kernel.shape[3] > 1:
+                result = as_products(add, node, kernel, bias, INT8_POINTS, _rounded_product)
             elif activations := dense_inputs.of(node):
                 result = _of_activations(add, activations, kernel, bias)
             else:

@@ -4,34 +4,44 @@ That is Winograd's F(4, 3) (Lavin and Gray, 2016): a tile of 4 outputs comes fro
 Runtime's own convolutions already run near the processor's peak, so only less arithmetic makes them faster.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx
 
 from pyspk.convert.onnx_editing import Nodes, attributes_of, replace_nodes, weights_of
 from pyspk.util.arrays import Array
 
-_TILE, _TAPS = 4, 3
-_POINTS = np.array([0, 1, -1, 2, -0.5])  # And infinity. Small points keep the rounding errors small.
+_TAPS = 3
+# Each has infinity besides. Small points keep the rounding errors small, and 8 bits can afford only F(2, 3).
+_FLOAT_POINTS, INT8_POINTS = np.array([0, 1, -1, 2, -0.5]), np.array([0.0, 1, -1])
 # With fewer input channels, the transforms cost more than they save.
 _FEWEST_CHANNELS = 256
 
 
-def _evaluation(terms: int) -> Array:
-    """(6, terms): it evaluates a polynomial at each point. At infinity that is its highest coefficient."""
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+# It writes the product of frames (batch, time, inputs) and a matrix (inputs, outputs).
+Product = Callable[[Nodes, str, Array], str]
 
 
-_OF_KERNEL = _evaluation(_TAPS)
-_OF_INPUT = np.linalg.inv(_evaluation(_TILE + _TAPS - 1)).T.astype(np.float32)
-_OF_OUTPUT = _evaluation(_TILE).T.astype(np.float32)
+def _evaluation(points: Array, terms: int) -> Array:
+    """(points + 1, terms): it evaluates a polynomial at each point. At infinity that is its highest coefficient."""
+    return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _winograd(add: Nodes, frames: str, kernel: Array, dilation: int) -> str:
+def _float_product(add: Nodes, frames: str, matrix: Array) -> str:
+    return add("MatMul", frames, matrix)
+
+
+def _winograd(add: Nodes, frames: str, kernel: Array, dilation: int, finite_points: Array, product: Product) -> str:
     """(batch, time, inputs) -> (batch, time - 2 * dilation, outputs), for a `kernel` of (outputs, inputs, 3)
 
-    A tile's outputs lie `dilation` apart, so that many tiles interleave in each block of 4 * dilation frames.
+    A tile's outputs lie `dilation` apart, so that so many tiles interleave in each block of frames.
     """
-    (outputs, inputs, _), points, block = kernel.shape, len(_OF_INPUT), _TILE * dilation
+    (outputs, inputs, _), points = kernel.shape, len(finite_points) + 1
+    tile_size = points - _TAPS + 1
+    block, of_kernel = tile_size * dilation, _evaluation(finite_points, _TAPS)
+    of_input = np.linalg.inv(_evaluation(finite_points, points)).T.astype(np.float32)
+    of_output = _evaluation(finite_points, tile_size).T.astype(np.float32)
     time = add("Gather", add("Shape", frames), 1)
     output_time = add("Sub", time, (_TAPS - 1) * dilation)
     tiles = add("Mul", add("Div", add("Add", output_time, block - 1), block), dilation)
@@ -41,13 +51,13 @@ def _winograd(add: Nodes, frames: str, kernel: Array, dilation: int) -> str:
     # Frames past the end affect only outputs that are dropped, so the last one stands in for them.
     positions = add("Min", add("Add", starts, dilation * np.arange(points)[:, None]), add("Sub", time, 1))
     tiled = add("Reshape", add("Gather", frames, positions, axis=1), [0, points, -1])
-    parts = add.several(points, "Split", add("MatMul", _OF_INPUT, tiled), axis=1, num_outputs=points)
+    parts = add.several(points, "Split", add("MatMul", of_input, tiled), axis=1, num_outputs=points)
 
-    matrices = np.einsum("pt,oit->pio", _OF_KERNEL, kernel).astype(np.float32)
+    matrices = np.einsum("pt,oit->pio", of_kernel, kernel).astype(np.float32)
     parts = [add("Reshape", part, [0, -1, inputs]) for part in parts]
-    products = [add("MatMul", part, matrix) for part, matrix in zip(parts, matrices, strict=True)]
+    products = [product(add, part, matrix) for part, matrix in zip(parts, matrices, strict=True)]
     stacked = add("Reshape", add("Concat", *products, axis=1), [0, points, -1])
-    by_place = add("Reshape", add("MatMul", _OF_OUTPUT, stacked), [0, -1, outputs])
+    by_place = add("Reshape", add("MatMul", of_output, stacked), [0, -1, outputs])
 
     frame = add("Range", 0, output_time, 1)
     place = add("Div", add("Mod", frame, block), dilation)
@@ -55,20 +65,27 @@ def _winograd(add: Nodes, frames: str, kernel: Array, dilation: int) -> str:
     return add("Gather", by_place, add("Add", add("Mul", place, tiles), tile), axis=1)
 
 
+def is_wide_tdnn_layer(kernel: Array) -> bool:
+    return kernel.shape[1] >= _FEWEST_CHANNELS and kernel.shape[2:] in ((1, 1), (1, _TAPS))
+
+
+def as_products(add: Nodes, layer: onnx.NodeProto, kernel: Array, bias: Array, points: Array, product: Product) -> str:
+    """A wide TDNN layer's convolution, which takes images (batch, channels, 1, time) without padding or stride."""
+    # ONNX Runtime cancels these transpositions against those around the convolution.
+    frames = add("Squeeze", add("Transpose", layer.input[0], perm=[0, 2, 3, 1]), [1])
+    if kernel.shape[3] == 1:
+        result = product(add, frames, kernel[:, :, 0, 0].T)
+    else:
+        result = _winograd(add, frames, kernel[:, :, 0], attributes_of(layer)["dilations"][1], points, product)
+    return add("Transpose", add("Unsqueeze", add("Add", result, bias), [1]), perm=[0, 3, 1, 2])
+
+
 def speed_up_tdnn(model: onnx.ModelProto) -> None:
-    """Its convolutions take images (batch, channels, 1, time), and have no padding or stride."""
     weights, add = weights_of(model.graph), Nodes("winograd_")
     for node in model.graph.node:
-        kernel = weights[node.input[1]] if node.op_type == "Conv" else None
-        if kernel is None or kernel.shape[1] < _FEWEST_CHANNELS or kernel.shape[2:] not in ((1, 1), (1, _TAPS)):
-            add.nodes.append(node)
-            continue
-        # ONNX Runtime cancels these transpositions against those around the convolution.
-        frames = add("Squeeze", add("Transpose", node.input[0], perm=[0, 2, 3, 1]), [1])
-        if kernel.shape[3] == 1:
-            result = add("MatMul", frames, kernel[:, :, 0, 0].T)
+        if node.op_type == "Conv" and is_wide_tdnn_layer(kernel := weights[node.input[1]]):
+            result = as_products(add, node, kernel, weights[node.input[2]], _FLOAT_POINTS, _float_product)
+            add.rename(result, node.output[0])
         else:
-            result = _winograd(add, frames, kernel[:, :, 0], attributes_of(node)["dilations"][1])
-        result = add("Unsqueeze", add("Add", result, weights[node.input[2]]), [1])
-        add.rename(add("Transpose", result, perm=[0, 3, 1, 2]), node.output[0])
+            add.nodes.append(node)
     replace_nodes(model.graph, add)

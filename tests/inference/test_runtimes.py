@@ -124,11 +124,20 @@ def test_a_service_may_fork_and_a_cached_graph_needs_no_torch(precision, imports
     assert output.split() == ["0", str(imports_torch)]
 
 
-@pytest.mark.parametrize("name", [*SMALL_NETWORKS, "campplus"])
+INT8_NETWORKS = SMALL_NETWORKS | {
+    "campplus": {"encoder": "campplus", "head_channels": 8, "channels": 16, "blocks": [2, 2]},
+    "wide": {"layers": [[256, 3, 1], [256, 3, 2], [16, 1, 1]], "dense": [8]},
+}
+
+
+@pytest.mark.parametrize("name", INT8_NETWORKS)
 def test_int8_is_close_to_float32_whatever_the_batch(name):
     torch.manual_seed(0)
-    settings = SMALL_NETWORKS.get(name, {"encoder": name, "head_channels": 8, "channels": 16, "blocks": [2, 2]})
-    network = Network(NetworkConfig(**settings), 30)
+    network = Network(NetworkConfig(**INT8_NETWORKS[name]), 30)
+    for layer in network.encoder.blocks[1].layers if name == "campplus" else ():
+        norm = layer.bottleneck[0]  # Channels that fall, that are constant, and that the ReLU always or never passes.
+        norm.weight.data[:8] = torch.tensor([-1, -0.5, 0, 0, 0.01, -0.01, 0.01, -2])
+        norm.bias.data[:8] = torch.tensor([0, 0.3, 1, -1, 1, 1, -1, -1])
     frontend = Frontend(FbankOptions(num_mel_bins=30), None, 300)
     inputs = [("", frontend.from_audio([speech_like(2, seed=seed)])) for seed in range(4)]
     for _ in range(20):  # Batch norms must know the data, or biases would hide any error.
