@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.conversations import Conversation, write_conversations
 from pyspk.cli.main import run
 from pyspk.data.demo import make_demo
 from pyspk.data.opening import open_data
@@ -53,6 +54,21 @@ def others():
     if not (Path(os.environ.get("PYSPK_OTHERS", "")) / "learners").is_dir():
         pytest.skip("needs speech unlike libri7: set PYSPK_OTHERS to the folder that docs/results.md describes")
     return Path(os.environ["PYSPK_OTHERS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def campplus(built_once):
+    """The real CAM++, without a calibration."""
+    if not (weights := os.environ.get("PYSPK_CAMPPLUS")):
+        _lacking("real weights", "set PYSPK_CAMPPLUS to 3D-Speaker's campplus_cn_en_common.pt")
+    return built_once("real-campplus", lambda path: run(["import-model", weights, str(path)]))
+
+
+@pytest.fixture(scope="session")
+def talks(built_once, libri7):
+    """audio/broadcast00.wav has one speaker and audio/call01.wav three. reference.rttm says who they are."""
+    conversations = [Conversation("broadcast", 1, 15), Conversation("call", 3, 40)]
+    return built_once("talks", lambda path: write_conversations(libri7 / "train", path, conversations))
 
 
 class Cli:
