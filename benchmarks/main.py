@@ -24,7 +24,7 @@ from pyspk.cli.main import keep_freed_memory
 from pyspk.config.files import shipped_root
 from pyspk.util.errors import UserError
 
-USUAL = [campplus, xvector, features, scoring, calibrate, verify, trials, egs, training, sharing, start, recipe]
+USUAL = [sharing, calibrate, xvector, scoring, features, campplus, verify, trials, egs, training, start, recipe]
 ON_REQUEST = [size, growth, enrolments, collection, diarization, long_diarization]
 ON_A_GPU = [gpu, gpu_extraction, gpu_segmentation]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, *ON_REQUEST, *ON_A_GPU]}

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 from collections import Counter
 
@@ -126,6 +127,9 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # Most of NumPy's work here is small. OpenBLAS's threads gain nothing on it, and on shared cores they spin for
+    # each other, which makes it many times slower. What gains from threads starts its own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()
     stop_cleanly_on_sigterm()
     status = _INTERRUPTED

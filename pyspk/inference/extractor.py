@@ -10,6 +10,7 @@ import numpy as np
 
 from pyspk.inference.graphs import load_graph
 from pyspk.inference.onnx_embedder import OnnxEmbedder
+from pyspk.jobs.ranks import usable_cores
 from pyspk.model.card import GRAPH_FILE, GraphNetwork, ModelCard
 from pyspk.model.own_classes import check_own_classes
 from pyspk.nn.chunks import ChunkEmbedder, evenly_spaced_crops
@@ -53,7 +54,8 @@ def _torch_embedder(model: Path, card: ModelCard, device: str, precision: str, l
     chosen = choose_device(device)
     with leaving_no_trace():
         network = load_network(model, card).to(chosen)
-    return Embedder(network, card.min_chunk, card.max_chunk, layer, choose_dtype(precision, chosen))
+    # torch ignores a container's CPU quota.
+    return Embedder(network, card.min_chunk, card.max_chunk, layer, choose_dtype(precision, chosen), usable_cores())
 
 
 def _embedder(model: Path, card: ModelCard, device: str, precision: str, layer: int) -> ChunkEmbedder:

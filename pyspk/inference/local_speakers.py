@@ -14,7 +14,7 @@ import numpy as np
 import soxr
 
 from pyspk.data.recording import INT16_SCALE
-from pyspk.inference.onnx_embedder import thread_count
+from pyspk.jobs.ranks import thread_count
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
 from pyspk.util.onnx_sessions import first_line, open_session, read_graph

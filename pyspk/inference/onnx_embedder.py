@@ -1,11 +1,10 @@
 """Embedding with ONNX Runtime, on a CPU."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from pyspk.jobs.ranks import usable_cores
+from pyspk.jobs.ranks import thread_count
 from pyspk.nn.chunks import Batch, ChunkEmbedder
 from pyspk.util.arrays import Array
 from pyspk.util.errors import UserError
@@ -13,12 +12,6 @@ from pyspk.util.onnx_sessions import first_line, open_session
 
 # Larger batches only fall out of the cache.
 _BATCH_FRAMES = 900
-
-
-def thread_count() -> int:
-    """Launchers share the cores among their jobs through OMP_NUM_THREADS."""
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(given), 1) if given.isdecimal() else usable_cores()
 
 
 class OnnxEmbedder(ChunkEmbedder):

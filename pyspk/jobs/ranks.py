@@ -17,6 +17,12 @@ def usable_cores() -> int:
     return joblib.cpu_count()
 
 
+def thread_count() -> int:
+    """Launchers share the cores among their jobs through OMP_NUM_THREADS."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(given), 1) if given.isdecimal() else usable_cores()
+
+
 def under_torchrun() -> bool:
     return all(name in os.environ for name in _TORCHRUN)
 

@@ -81,10 +81,12 @@ def strict_float32(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep torch from starting OpenMP's threads, which a forked process would wait for in vain."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def at_most_threads(limit: int) -> Iterator[None]:
+    """With 1, torch does not start OpenMP's threads, which a forked process would wait for in vain."""
+    if (threads := torch.get_num_threads()) <= limit:
+        yield
+        return
+    torch.set_num_threads(limit)
     try:
         yield
     finally:
@@ -94,5 +96,5 @@ def one_thread() -> Iterator[None]:
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
     """For loading a network inside the user's program: it starts no threads and advances no random state."""
-    with one_thread(), torch.random.fork_rng(devices=[]):
+    with at_most_threads(1), torch.random.fork_rng(devices=[]):
         yield

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyspk.nn.chunks import KALDI_MAX_CHUNK, KALDI_MIN_CHUNK, Batch, ChunkEmbedder
-from pyspk.nn.devices import autocast, one_thread, strict_float32
+from pyspk.nn.devices import at_most_threads, autocast, strict_float32
 from pyspk.nn.network import Network
 from pyspk.util.arrays import Array
 
@@ -29,10 +29,11 @@ class Embedder(ChunkEmbedder):
         max_chunk: int = KALDI_MAX_CHUNK,
         layer: int | None = None,
         dtype: torch.dtype = torch.float32,
+        max_threads: int | None = None,
     ) -> None:
         self._network, self._layer, self._dtype = network, layer, dtype
         self._device = next(network.parameters()).device
-        self._process = os.getpid()
+        self._process, self._max_threads = os.getpid(), max_threads
         gpu_frames = _GPU_TDNN_BATCH_FRAMES if network.config.is_tdnn else _GPU_BATCH_FRAMES
         super().__init__(
             min_chunk=max(min_chunk, network.context),
@@ -43,7 +44,8 @@ class Embedder(ChunkEmbedder):
 
     def embed_batches(self, batches: list[Batch]) -> Array:
         # After a fork, OpenMP would wait for threads that only the parent has.
-        threads = nullcontext() if os.getpid() == self._process else one_thread()
+        limit = self._max_threads if os.getpid() == self._process else 1
+        threads = at_most_threads(limit) if limit else nullcontext()
         with threads, torch.inference_mode(), strict_float32(self._device), autocast(self._device, self._dtype):
             return torch.cat([self._embed_batch(batch) for batch in batches]).cpu().numpy()
 

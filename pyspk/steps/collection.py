@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pyspk.data.datadir import SPEAKER_TABLES, DataDir
 from pyspk.data.tools import renamed
@@ -17,6 +18,7 @@ from pyspk.inference.labelled_voices import ASSUMED_FRAMES
 from pyspk.inference.loaded_model import LoadedModel
 from pyspk.inference.voices import Voice
 from pyspk.jobs.outputs import check_directory, check_outputs
+from pyspk.jobs.ranks import thread_count
 from pyspk.kaldi.specifiers import parse_rspecifier
 from pyspk.model.card import ModelCard
 from pyspk.model.parts import read_complete
@@ -85,7 +87,8 @@ def group(model: Path, data: DataDir, target: Path, embeddings: str | None, opti
     check_outputs([target], [data.path, model])
     check_directory(target)
     collection = Collection.of(model, data, embeddings, options)
-    grouping = group_by_voice(collection.units, collection.verifier(model))
+    with threadpool_limits(thread_count(), "blas"):
+        grouping = group_by_voice(collection.units, collection.verifier(model))
     sizes = Counter(grouping.labels.tolist())
     digits = len(str(len(sizes)))
     names = {label: f"voice{number:0{digits}d}" for number, (label, _) in enumerate(sizes.most_common(), 1)}
@@ -171,12 +174,13 @@ def audit(model: Path, audited: Collection, training: Collection | None = None) 
     """The findings of each kind. Labels and voices come surest first."""
     if len(speakers := set(audited.data["utt2spk"].values())) < _FEWEST_SPEAKERS:
         log.warning("With only %d speakers, little shows how alike different voices are. Expect errors.", len(speakers))
-    found = _Audit(audited, training)
     # A training set that is audited by itself has, of course, the names that its model was trained on.
     known_names = [] if training is None else ModelCard.read(model).speakers
-    return {
-        "wrong_labels": found.wrong_labels(),
-        "same_voices": found.same_voices(),
-        "copies": found.copies(),
-        "training_speakers": found.training_speakers(known_names),
-    }
+    with threadpool_limits(thread_count(), "blas"):
+        found = _Audit(audited, training)
+        return {
+            "wrong_labels": found.wrong_labels(),
+            "same_voices": found.same_voices(),
+            "copies": found.copies(),
+            "training_speakers": found.training_speakers(known_names),
+        }

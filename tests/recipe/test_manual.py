@@ -22,7 +22,7 @@ PAGES = {
 # By words in them: the examples that are not run here, and why.
 NOT_RUN = {
     r"\[--|^crops=": "a synopsis or a fragment",
-    r"libri7/|words/|exp/data/train work|benchmarks[./]|/data/|whisper\.yaml": "it needs a whole corpus or a large download",
+    r"libri7/|words/|exp/data/train work|benchmarks[./]|/data/|whisper\.yaml": "it needs a corpus or a download",
     r"pip install|tests/run\.sh|--work-dir mine +# --init|mine/exp/final\"": "test_packaging.py has it",
     r"for set in dev eval": "steps/test_test_model.py has it",
     r"^enroll=": "steps/test_kaldi_recipe_lines.py has it",
@@ -64,7 +64,7 @@ def examples(page):
         [block for block in blocks(page, language) if not re.search("|".join(NOT_RUN), block)]
         for language in ("sh", "python")
     )
-    return [*shell, *([shlex.join([sys.executable, "-c", "\n".join(["import pyspk", *python])])] if python else [])]
+    return [*shell, *([shlex.join([sys.executable, "-c", "\n".join(python)])] if python else [])]
 
 
 def known_options(words):
