@@ -52,6 +52,7 @@ def sharing(shared: Shared) -> None:
         one, all_cores = (measure(f"{start} {command}", before="rm -rf model").wall for start in ("", ON_ALL_CORES))
         report(work, f"one thread {one:.1f} s", f"{all_cores:.1f} s", f"{all_cores / one:.2f} of it")
 
+    measure(command)  # The first run also reads torch and the egs from the disk.
     compare_threads(f"250 steps of `conf/cpu.yaml`, wall-clock (cores: {usable_cores()})")
     with _all_cores_busy():
         compare_threads("the same beside a busy process for each core")
