@@ -1,4 +1,4 @@
-# The rows of the table of methods in docs/results.md. Each row changes `config` by `common`, then by its own keys.
+# The methods to compare. Each row changes `config` by `common`, then by its own keys.
 config: conf/demo.yaml
 common:
   protonet: {enabled: false}

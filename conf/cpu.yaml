@@ -1,4 +1,4 @@
-# For a few hours of speech from a few hundred speakers, on a CPU. docs/results.md says what helps.
+# For a few hours of speech from a few hundred speakers, on a CPU. docs/results.md says which settings matter.
 
 # Without CMN the long-term spectrum, which says much about a voice, stays in. Training in many conditions keeps the
 # network from relying on the microphone instead.

@@ -14,7 +14,7 @@ from onnx import helper
 
 from pyspk.convert.onnx_editing import ONNX_RUNTIME_DOMAIN, Nodes, attributes_of, replace_nodes, weights_of
 from pyspk.convert.onnx_int8_dense import Activations, DenseInputs
-from pyspk.convert.onnx_winograd import INT8_POINTS, as_products, is_wide_tdnn_layer
+from pyspk.convert.onnx_winograd import as_products, is_wide_tdnn_layer
 from pyspk.data import demo
 from pyspk.data.audio import AudioLoader
 from pyspk.features.frontend import Frontend
@@ -140,7 +140,7 @@ def quantise(model: onnx.ModelProto, frontend: Frontend) -> None:
             if images and kernel.ndim == 4:
                 result = _with_8_bit_weights(add, node, kernel, bias, ranges[node.input[0]])
             elif is_wide_tdnn_layer(kernel) and kernel.shape[3] > 1:
-                result = as_products(add, node, kernel, bias, INT8_POINTS, _rounded_product)
+                result = as_products(add, node, kernel, bias, _rounded_product)
             elif activations := dense_inputs.of(node):
                 result = _of_activations(add, activations, kernel, bias)
             else:

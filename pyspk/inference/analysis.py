@@ -13,6 +13,7 @@ from pyspk.features.spectral import extractor_for
 from pyspk.inference.local_speakers import LocalSpeakerFinder, LocalSpeakers, SegmentationNetwork
 from pyspk.inference.quality import Quality, QualityMeter
 from pyspk.util.arrays import Array
+from pyspk.util.blas import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def frames_between(start: float, end: float, frames_per_second: float, total: in
     return slice(first, first + length)
 
 
+@one_blas_thread()
 def analyse(
     blocks: Iterable[Array],
     frontend: Frontend,

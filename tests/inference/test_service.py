@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import threadpoolctl
 import torch
 
 import pyspk
+from pyspk.features.spectral import FeatureExtractor
 from pyspk.inference import loaded_model
 from tests.helpers import ROOT, relative_error, speech_like, wav, write_m4a
 
@@ -48,6 +50,17 @@ def test_a_batch_never_gives_its_first_row(model):
             loaded.embed(batch)
     embeddings = loaded.embed(list(different[:3]))
     assert all(relative_error(embeddings[row], loaded.embed(different[row])) < 1e-4 for row in range(3))
+
+
+def test_features_take_one_blas_thread_and_the_program_keeps_its_own(model, monkeypatch):
+    def blas_threads():
+        return min(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+
+    loaded, seen, compute = pyspk.load(model), set(), FeatureExtractor._compute
+    monkeypatch.setattr(FeatureExtractor, "_compute", lambda *given: seen.add(blas_threads()) or compute(*given))
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        list(pool.map(loaded.embed, [SAMPLES] * 12))
+        assert (seen, blas_threads()) == ({1}, 2)
 
 
 def test_threads_share_a_model(model):

@@ -85,6 +85,7 @@ def test_silence_and_short_speech(cli, model):
     cli("extract", model, data_dir("d", wav_scp={"short": short, "silence": silence}), "out")
     assert list(table("out/xvector.scp")) == ["short"] and read_table(Path("out/skipped")) == {"silence": "no speech"}
     cli.refuses("verify", model, short, silence, saying=["silence.wav", "no speech"])
+    cli.refuses("enroll", model, "people", "ann", silence, saying=["silence.wav", "no speech"])
 
 
 def test_a_long_recording_is_never_held_whole(model):

@@ -183,3 +183,8 @@ def test_a_frame_step_gives_those_frames_of_the_whole_output(step, shapes):
     assert whole.shape[1] == 51 - tdnn.context
     tdnn.training = True  # Its layers keep their stored batch-norm statistics.
     torch.testing.assert_close(tdnn(features), whole[:, ::step])
+    for layer in tdnn:
+        layer.training = True  # Now they splice their frames, as in training on a CPU.
+    torch.testing.assert_close(tdnn(features), whole[:, ::step])
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(tdnn(features).float(), whole[:, ::step], atol=0.02, rtol=0.02)
