@@ -24,8 +24,8 @@ from pyspk.cli.main import keep_freed_memory
 from pyspk.config.files import shipped_root
 from pyspk.util.errors import UserError
 
-USUAL = [sharing, calibrate, xvector, scoring, features, campplus, verify, trials, egs, training, start, recipe]
-ON_REQUEST = [size, growth, enrolments, collection, diarization, long_diarization]
+USUAL = [recipe, sharing, calibrate, xvector, scoring, features, campplus]
+ON_REQUEST = [verify, trials, egs, training, start, size, growth, enrolments, collection, diarization, long_diarization]
 ON_A_GPU = [gpu, gpu_extraction, gpu_segmentation]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, *ON_REQUEST, *ON_A_GPU]}
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)

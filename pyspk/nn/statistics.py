@@ -41,10 +41,11 @@ def uniform_weights(frames: Tensor, mask: Tensor | None) -> Tensor:
 
 def _moments(frames: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Mean and biased variance over time, worked out in place on one copy."""
-    copy = frames.to(torch.promote_types(frames.dtype, torch.float32), copy=True)
+    dtype = torch.promote_types(frames.dtype, torch.float32)
     if mask is None:
-        mean = copy.mean(dim=1)
-        return mean, copy.sub_(mean.unsqueeze(1)).square_().mean(dim=1)
+        mean = frames.mean(dim=1, dtype=dtype)
+        return mean, (frames - mean.unsqueeze(1)).square_().mean(dim=1)
+    copy = frames.to(dtype, copy=True)
     weights = uniform_weights(copy, mask).mT
     with torch.autocast(frames.device.type, enabled=False):
         mean = weights @ copy
@@ -75,7 +76,8 @@ def _normalised_moments(mean: Tensor, variance: Tensor, frames: int, norm: nn.Ba
     centre, spread = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
     if norm.training:
         running, count = (centre, spread), len(mean) * frames
-        centre, spread = mean.mean(dim=0), variance.mean(dim=0) + mean.var(dim=0, correction=0)
+        centre = mean.mean(dim=0)
+        spread = (variance + (mean - centre).square()).mean(dim=0)
         for kept, seen in zip(running, (centre, spread * count / max(count - 1, 1)), strict=True):
             kept.lerp_(seen.detach(), cast(float, norm.momentum))
         cast(Tensor, norm.num_batches_tracked).add_(1)

@@ -8,16 +8,16 @@ would round differently, and a resumed run must repeat exactly. So only how and 
 import enum
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 
 import psutil
 import torch
 
 _SAMPLE_SECONDS = 0.4
-# Spinning threads that got less of the time than this are sharing their cores.
-_FREE_CORE_SHARE = 0.8
+# Other programs may use this much of a core that the threads need, before the cores count as shared.
+_TOLERATED_CORES = 0.4
 # The fastest mode is kept for this many times as long as the last was tried, so that trying costs little.
 _KEPT_FOR = 60
 _PARALLEL_ELEMENTS = 1 << 16  # torch works on smaller tensors without its threads.
@@ -69,53 +69,66 @@ def _on_one_core() -> Iterator[None]:
         _confine_threads(allowed)
 
 
-@dataclass
-class Sample:
-    """Of some steps."""
+class _FreeCores:
+    """Each call gives how many of this process's cores other programs have left free since the call before."""
 
-    seconds: float = 0.0
-    cpu_seconds: float = 0.0
-    frames: int = 0
+    def __init__(self) -> None:
+        self._cores = os.sched_getaffinity(0)
+        self._last = self._reading()
+
+    def _reading(self) -> tuple[float, float]:
+        """The time, and the CPU time of other programs."""
+        own_cores = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores]
+        used = sum(times.user + times.nice + times.system for times in own_cores)
+        return time.monotonic(), used - time.process_time()
+
+    def __call__(self) -> float:
+        (before, used_before), (now, used) = self._last, self._reading()
+        self._last = now, used
+        return len(self._cores) - (used - used_before) / (now - before)
 
 
 class CoreSharing:
-    """When the cores are shared, it tries each mode of waiting for a few steps, and keeps the fastest for a while."""
+    """While the cores are shared, it tries each mode of waiting for a few steps, and keeps the fastest for a while."""
 
     def __init__(self, device: torch.device) -> None:
         self.mode, self._threads = Waiting.SPINNING, torch.get_num_threads()
-        self._has_choice = device.type == "cpu" and self._threads > 1 and psutil.LINUX
+        has_choice = device.type == "cpu" and self._threads > 1 and psutil.LINUX
+        self._free_cores = _FreeCores() if has_choice else None
         self._in_force = ExitStack()
-        self._sample, self._sample_seconds = Sample(), _SAMPLE_SECONDS
-        self._tried: dict[Waiting, Sample] = {}
+        self._seconds, self._frames = 0.0, 0  # Of the steps since the last choice.
+        self._frames_a_second: dict[Waiting, float] = {}
+        self._seconds_to_keep = 0.0
 
-    def add_step(self, seconds: float, cpu_seconds: float, frames: int) -> None:
-        sample = self._sample
-        sample.seconds += seconds
-        sample.cpu_seconds += cpu_seconds
-        sample.frames += frames
-        if self._has_choice and sample.seconds >= self._sample_seconds:
-            self._choose(sample)
+    def add_step(self, seconds: float, frames: int) -> None:
+        """`seconds` are those of computing, without waiting for data."""
+        self._seconds += seconds
+        self._frames += frames
+        if self._free_cores and self._seconds >= _SAMPLE_SECONDS:
+            is_shared = self._free_cores() < self._threads - _TOLERATED_CORES
+            self._seconds_to_keep -= self._seconds
+            self._enter(self._next_shared_mode() if is_shared else Waiting.SPINNING)
+            self._seconds, self._frames = 0.0, 0
 
-    def _choose(self, sample: Sample) -> None:
-        tried, cores_were_free = self._tried, sample.cpu_seconds > _FREE_CORE_SHARE * self._threads * sample.seconds
-        if len(tried) == len(Waiting) or (not tried and cores_were_free):
-            tried.clear()
-            self._enter(Waiting.SPINNING, _SAMPLE_SECONDS)
+    def _next_shared_mode(self) -> Waiting:
+        speeds = self._frames_a_second
+        if len(speeds) < len(Waiting):
+            speeds[self.mode] = self._frames / self._seconds
+            self._seconds_to_keep = _KEPT_FOR * self._seconds
+        elif self._seconds_to_keep < 0:
+            speeds.clear()
+        untried = [mode for mode in Waiting if mode not in speeds]
+        return untried[0] if untried else max(speeds, key=speeds.__getitem__)
+
+    def _enter(self, mode: Waiting) -> None:
+        if mode is self.mode:
             return
-        tried[self.mode] = sample
-        if untried := [mode for mode in Waiting if mode not in tried]:
-            self._enter(untried[0], _SAMPLE_SECONDS)
-        else:
-            fastest = min(tried, key=lambda mode: tried[mode].seconds / tried[mode].frames)
-            self._enter(fastest, _KEPT_FOR * sample.seconds)
-
-    def _enter(self, mode: Waiting, seconds: float) -> None:
         self._in_force.close()
         if mode is not Waiting.SPINNING:
             self._in_force.enter_context(_sleeping_waits())
         if mode is Waiting.SLEEPING_ON_ONE_CORE:
             self._in_force.enter_context(_on_one_core())
-        self.mode, self._sample, self._sample_seconds = mode, Sample(), seconds
+        self.mode = mode
 
     def close(self) -> None:
         self._in_force.close()

@@ -110,7 +110,7 @@ class Trainer:
 
     def update(self, batches: Iterator[Batch]) -> None:
         config, progress = self.config, self.step / self.steps
-        started, cpu_started, frames = time.perf_counter(), time.process_time(), 0
+        started, waited_before, frames = time.perf_counter(), self.waited_seconds, 0
         torch.manual_seed(int(np.random.SeedSequence([config.seed, self.step, self._ranks.rank]).generate_state(1)[0]))
         for group, factor in zip(self._optimiser.param_groups, self._rate_factors, strict=True):
             group["lr"] = factor * schedules.learning_rate(config, self.step, self.steps)
@@ -136,7 +136,7 @@ class Trainer:
         self._optimiser.zero_grad()
         self.step += 1
         if self._is_warm:
-            self.core_sharing.add_step(time.perf_counter() - started, time.process_time() - cpu_started, frames)
+            self.core_sharing.add_step(time.perf_counter() - started - (self.waited_seconds - waited_before), frames)
         self._is_warm = True
 
     def _checked_means(self) -> Figures:
