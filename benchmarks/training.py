@@ -28,13 +28,9 @@ _ONE_LARGE_BATCH = "train={batch: {size: 128}, accumulate: 1}"
 # Shipped configs, and changes to them. VoxCeleb's egs are too large to be resident.
 _GPU_RUNS = [
     (_XVECTOR, "runtime.resident=false"),
-    (_XVECTOR, "runtime.resident=false", _COMPILED),
     (_XVECTOR, "runtime.resident=false", _ONE_LARGE_BATCH),
-    (_XVECTOR, "runtime.resident=false", _ONE_LARGE_BATCH, _COMPILED),
     ("conf/gpu.yaml",),
-    ("conf/gpu.yaml", _COMPILED),
     ("egs/voxceleb/conf/ecapa.yaml",),
-    ("egs/voxceleb/conf/ecapa.yaml", _COMPILED),
 ]
 
 
@@ -114,3 +110,5 @@ def gpu(shared: Shared) -> None:
     report(torch.cuda.get_device_name(choose_device("cuda")), "", f"torch {torch.__version__}")
     for run in _GPU_RUNS:
         time_config(*run)
+    for run in _GPU_RUNS:  # These come last, since compiling may take minutes.
+        time_config(*run, _COMPILED)
