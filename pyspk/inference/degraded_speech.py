@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 _MOST_UTTERANCES, _MOST_SECONDS = 240, 1000
 _UTTERANCES_A_TURN = 4
 _LONGEST_SECONDS = 10
-_CUT_SHARE, _CUT_SECONDS = 0.8, (1.5, 6.0)
+_CUT_SECONDS = (1.5, 6.0)
+# The share of copies that are cut short, by the seconds of audio. Little audio needs its complete recordings.
+_CUT_SHARES = {500: 0.3, _MOST_SECONDS: 0.8}
 _MOST_TRIALS = 100_000
 
 
@@ -55,7 +57,8 @@ def _in_turns(data: DataDir) -> Iterator[str]:
             yield from own[first : first + _UTTERANCES_A_TURN]
 
 
-def _choose_utterances(data: DataDir) -> list[str]:
+def _choose_utterances(data: DataDir) -> tuple[list[str], float]:
+    """With the seconds that will be read of them."""
     chosen, seconds = [], 0.0
     for key in _in_turns(data):
         chosen.append(key)
@@ -63,7 +66,7 @@ def _choose_utterances(data: DataDir) -> list[str]:
             seconds += min(duration(data, key), _LONGEST_SECONDS)
         if len(chosen) == _MOST_UTTERANCES or seconds >= _MOST_SECONDS:
             break
-    return chosen
+    return chosen, seconds
 
 
 def _beginning(blocks: Iterator[Array], samples: int) -> Array:
@@ -89,11 +92,11 @@ def distinct_beginnings(data: DataDir, frontend: Frontend) -> Iterator[tuple[str
             yield key, wave
 
 
-def _degraded_copies(wave: Array, rate: int, seed: int) -> Iterator[tuple[str, Array]]:
+def _degraded_copies(wave: Array, rate: int, cut_share: float, seed: int) -> Iterator[tuple[str, Array]]:
     rng = np.random.default_rng(seed)
     for name, degrade in CONDITIONS.items():
         copy = wave
-        if rng.random() < _CUT_SHARE:
+        if rng.random() < cut_share:
             samples = min(int(rng.uniform(*_CUT_SECONDS) * rate), len(wave))
             start = rng.integers(len(wave) - samples + 1)
             copy = wave[start : start + samples]
@@ -114,12 +117,14 @@ class DegradedSpeech:
     @classmethod
     def of(cls, extractor: Extractor, data: DataDir) -> Self:
         frontend = extractor.card.frontend
-        chosen, rate = data.subset(_choose_utterances(data)), frontend.audio_options().rate
+        utterances, seconds = _choose_utterances(data)
+        chosen, rate = data.subset(utterances), frontend.audio_options().rate
+        cut_share = float(np.interp(seconds, list(_CUT_SHARES), list(_CUT_SHARES.values())))
         copies: list[tuple[str, str, int]] = []
 
         def inputs() -> Iterator[tuple[str, Array]]:
             for key, wave in distinct_beginnings(chosen, frontend):
-                for condition, copy in _degraded_copies(wave, rate, zlib.crc32(key.encode())):
+                for condition, copy in _degraded_copies(wave, rate, cut_share, zlib.crc32(key.encode())):
                     if len(features := frontend.from_audio([copy])):
                         copies.append((key, condition, len(features)))
                         yield key, features

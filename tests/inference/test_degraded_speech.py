@@ -15,5 +15,5 @@ def test_calibration_takes_a_bounded_amount_of_each_speakers_audio(speakers, sec
     utt2spk = {f"s{speaker}-{number}": f"s{speaker}" for speaker in range(speakers) for number in range(30)}
     segments = {key: f"{key} 0 {seconds}" for key in utt2spk}
     data = data_dir("data", wav_scp=dict.fromkeys(utt2spk, "/a.wav"), utt2spk=utt2spk, segments=segments)
-    chosen = Counter(utt2spk[key] for key in _choose_utterances(open_data(data)))
+    chosen = Counter(utt2spk[key] for key in _choose_utterances(open_data(data))[0])
     assert Counter(chosen.values()) == expected
