@@ -5,31 +5,12 @@ Its threads gain nothing on small products. On shared cores they spin for each o
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-
-class _SharedLimit:
-    """The limit is global, so the first thread to enter sets it, and the last to leave lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(_libraries().limit(limits=1))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.close()
+_LIMITING = threading.Lock()
 
 
 @cache
@@ -38,4 +19,14 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-one_blas_thread = _SharedLimit()
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is global, so one thread at a time sets and lifts it. Two would restore each other's."""
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _LIMITING.release()

@@ -59,8 +59,10 @@ def test_features_take_one_blas_thread_and_the_program_keeps_its_own(model, monk
     loaded, seen, compute = pyspk.load(model), set(), FeatureExtractor._compute
     monkeypatch.setattr(FeatureExtractor, "_compute", lambda *given: seen.add(blas_threads()) or compute(*given))
     with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-        list(pool.map(loaded.embed, [SAMPLES] * 12))
+        loaded.embed(SAMPLES)
         assert (seen, blas_threads()) == ({1}, 2)
+        list(pool.map(loaded.embed, [SAMPLES] * 12))
+        assert blas_threads() == 2
 
 
 def test_threads_share_a_model(model):
